@@ -1,0 +1,3 @@
+from interfraction.cli import main
+
+main()

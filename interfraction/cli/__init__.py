@@ -1,0 +1,36 @@
+"""The `interfraction` command. Wiring only: each command imports what it needs when it runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from interfraction import __version__
+from interfraction.cli import offline, records, services
+from interfraction.errors import InterfractionError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for module in (services, records, offline):
+    app.add_typer(module.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Adaptive radiotherapy: daily CBCT in; contours, synthetic CT and QA out."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="interfraction")
+    except InterfractionError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}.")

@@ -1,0 +1,64 @@
+"""Options and output that commands share."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from interfraction.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from interfraction.db import Database
+
+HomeOption = Annotated[
+    Path | None,
+    typer.Option("--home", help="The data folder. Default: INTERFRACTION_HOME, then the user's data folder."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+OrganOption = Annotated[
+    list[str] | None,
+    typer.Option("--organ", metavar="ORGAN=NAME", help="Say which planning structure is an organ. May be repeated."),
+]
+
+
+def open_database(home: Path | None) -> "Database":
+    from interfraction.db import Database
+    from interfraction.settings import Home
+
+    return Database(Home(home))
+
+
+def organ_choices(pairs: list[str] | None) -> dict[str, str]:
+    if any("=" not in pair for pair in pairs or ()):
+        raise InputError("--organ takes ORGAN=NAME, such as Bladder=Vescica.")
+    return dict(pair.split("=", 1) for pair in pairs or ())
+
+
+def progress_bar() -> "Progress":
+    """On standard error, and only in a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    return Progress(console=console, transient=True, disable=not console.is_terminal)
+
+
+def plain(value: object) -> str:
+    """A value for a terminal, where a control character from a DICOM header could give commands."""
+    words = "" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
+    return "".join(letter if letter.isprintable() else " " for letter in words)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*(Text(plain(cell)) for cell in row))
+    console = Console()
+    Console(width=None if console.is_terminal else 1000).print(table)

@@ -1,0 +1,75 @@
+"""Commands that start the services."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from interfraction.cli.common import HomeOption, progress_bar
+
+if TYPE_CHECKING:
+    from interfraction.settings import Home
+
+app = typer.Typer()
+say = partial(print, flush=True)
+
+DicomPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 11112.")]
+DashboardPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 8501.")]
+PrefectPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 4200.")]
+
+
+@contextmanager
+def _until_stopped(home: Path | None, **ports: int | None) -> Iterator["Home"]:
+    from interfraction.settings import Home
+
+    os.environ.update({f"INTERFRACTION_{part.upper()}__PORT": str(port) for part, port in ports.items() if port})
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        yield Home(home)
+    say("Stopped.")
+
+
+@app.command()
+def demo(
+    home: HomeOption = None,
+    dicom_port: DicomPort = None,
+    dashboard_port: DashboardPort = None,
+    prefect_port: PrefectPort = None,
+) -> None:
+    """Start everything, and send two generated courses to it."""
+    from interfraction.service.supervisor import running
+
+    with (
+        _until_stopped(home, node=dicom_port, dashboard=dashboard_port, prefect=prefect_port) as place,
+        running(place, say) as services,
+    ):
+        say("Starting, and generating a prostate course and a pancreas course (simulated)...")
+        from interfraction.service.demo import play_demo
+
+        play_demo(services, progress_bar())
+        services.watch()
+
+
+@app.command()
+def up(
+    home: HomeOption = None,
+    dicom_port: DicomPort = None,
+    dashboard_port: DashboardPort = None,
+    prefect_port: PrefectPort = None,
+) -> None:
+    """Start the DICOM node, Prefect, a worker and the dashboard."""
+    from interfraction.service.supervisor import running
+
+    with (
+        _until_stopped(home, node=dicom_port, dashboard=dashboard_port, prefect=prefect_port) as place,
+        running(place, say) as services,
+    ):
+        say(f"Starting in {place.path}...")
+        services.wait_until_ready()
+        services.watch()

@@ -1,0 +1,315 @@
+"""The tables. Deleting a patient deletes every row that belongs to them."""
+
+from datetime import UTC, date, datetime
+from enum import StrEnum
+from typing import Any, ClassVar
+
+from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, MetaData, Text, TypeDecorator, UniqueConstraint
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class State(StrEnum):
+    RECEIVING = "receiving"
+    HELD = "held"
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+
+
+class Origin(StrEnum):
+    RECEIVED = "received"  # from a planning system or a linac
+    ENGINE = "engine"
+    PLACED = "placed"  # the planning contours, moved rigidly onto a scan
+
+
+class Utc(TypeDecorator[datetime]):
+    """A moment by our own clock. Times from DICOM have no zone, and are stored as they are."""
+
+    impl = DateTime
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.astimezone(UTC).replace(tzinfo=None)
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=UTC)
+
+
+class Base(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+        }
+    )
+    type_annotation_map: ClassVar = {str: Text, dict[str, Any]: JSON, list[Any]: JSON}
+
+    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
+
+
+def owner(table: str) -> Any:
+    return mapped_column(ForeignKey(f"{table}.id", ondelete="CASCADE"), index=True)
+
+
+def link(table: str) -> Any:
+    return mapped_column(ForeignKey(f"{table}.id", ondelete="SET NULL"), index=True)
+
+
+def owned(**options: Any) -> Any:
+    return relationship(cascade="all, delete-orphan", passive_deletes=True, **options)
+
+
+class Patient(Base):
+    __tablename__ = "patients"
+
+    dicom_id: Mapped[str] = mapped_column(unique=True)
+    name: Mapped[str]
+    settle_at: Mapped[datetime | None] = mapped_column(Utc, index=True)  # when their links must next be worked out
+
+    series: Mapped[list["Series"]] = owned(back_populates="patient", order_by="Series.id")
+    courses: Mapped[list["Course"]] = owned(back_populates="patient", order_by="Course.id")
+
+
+class Series(Base):
+    """A CT series: a planning CT, a CBCT or something else."""
+
+    __tablename__ = "series"
+    __table_args__ = (UniqueConstraint("patient_id", "uid"),)
+
+    patient_id: Mapped[int] = owner("patients")
+    uid: Mapped[str] = mapped_column(index=True)
+    patient_name: Mapped[str]
+    birth_date: Mapped[str]
+    model: Mapped[str]
+    station: Mapped[str]
+    is_cbct: Mapped[bool] = mapped_column(default=False)
+    acquired_at: Mapped[datetime | None]
+    received_at: Mapped[datetime] = mapped_column(Utc)  # of its latest slice
+    dismissed: Mapped[bool] = mapped_column(default=False)  # by a person, as no scan of ours
+    receiving: Mapped[bool] = mapped_column(default=True)
+    # What its slices add up to:
+    problem: Mapped[str | None]
+    frame_uid: Mapped[str] = mapped_column(default="", index=True)
+    digest: Mapped[str | None]
+    plan_uids: Mapped[list[Any]] = mapped_column(default=list)
+    image_uids: Mapped[list[Any]] = mapped_column(default=list, deferred=True)
+    stack: Mapped[list[Any]] = mapped_column(default=list, deferred=True)  # the objects' digests, from feet to head
+    grid: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+
+    patient: Mapped[Patient] = relationship(back_populates="series")
+    scan: Mapped["Scan | None"] = owned(back_populates="series")
+    structure_sets: Mapped[list["StructureSet"]] = relationship(back_populates="series", order_by="StructureSet.id")
+
+    @property
+    def truth(self) -> "StructureSet | None":
+        """The structure set that a person last vouched for."""
+        reviewed = [(item.reviewed_at, item.id, item) for item in self.structure_sets if item.reviewed_at]
+        return max(reviewed)[2] if reviewed else None
+
+
+class StoredObject(Base):
+    """One DICOM object in the archive."""
+
+    __tablename__ = "objects"
+
+    digest: Mapped[str] = mapped_column(unique=True)
+    patient_id: Mapped[int | None] = owner("patients")
+    series_id: Mapped[int | None] = owner("series")
+    kind: Mapped[str]
+    uid: Mapped[str]
+    received_at: Mapped[datetime] = mapped_column(Utc)
+    details: Mapped[dict[str, Any]]  # what linking needs, so that it reads no file
+    set_aside: Mapped[str | None] = mapped_column(index=True)  # why it is not used
+
+    patient: Mapped[Patient | None] = relationship()
+    series: Mapped[Series | None] = relationship()
+
+
+class StructureSet(Base):
+    __tablename__ = "structure_sets"
+
+    patient_id: Mapped[int] = owner("patients")
+    series_id: Mapped[int | None] = link("series")
+    object_id: Mapped[int | None] = owner("objects")
+    origin: Mapped[str]
+    author: Mapped[str]  # the engine and its version, or the system that sent it
+    label: Mapped[str]
+    digest: Mapped[str]
+    stored_at: Mapped[datetime] = mapped_column(Utc, default=now)
+    reviewed_by: Mapped[str | None]  # set only by a person; it makes the set the truth for its series
+    reviewed_at: Mapped[datetime | None] = mapped_column(Utc)
+
+    series: Mapped[Series | None] = relationship(back_populates="structure_sets")
+    source: Mapped[StoredObject | None] = relationship()
+    contours: Mapped[list["Contour"]] = owned(order_by="Contour.id")
+
+
+class Contour(Base):
+    """All the loops of one structure."""
+
+    __tablename__ = "contours"
+
+    structure_set_id: Mapped[int] = owner("structure_sets")
+    name: Mapped[str]
+    kind: Mapped[str]
+    colour: Mapped[list[Any]]
+    note: Mapped[str]
+    slab_mm: Mapped[float | None]
+    loop_sizes: Mapped[list[Any]]
+    points: Mapped[bytes] = mapped_column(deferred=True)  # little-endian float32 (x, y, z), in LPS mm
+
+
+class Course(Base):
+    __tablename__ = "courses"
+
+    patient_id: Mapped[int] = owner("patients")
+    site: Mapped[str]
+
+    patient: Mapped[Patient] = relationship(back_populates="courses")
+    plans: Mapped[list["Plan"]] = relationship(back_populates="course", order_by="Plan.id", passive_deletes=True)
+    fractions: Mapped[list["Fraction"]] = owned(back_populates="course", order_by="Fraction.day")
+
+
+class Plan(Base):
+    """A planning CT with one structure set. A replan is another plan in the same course."""
+
+    __tablename__ = "plans"
+
+    course_id: Mapped[int] = owner("courses")
+    structure_set_id: Mapped[int] = owner("structure_sets")
+    series_id: Mapped[int] = owner("series")
+    label: Mapped[str]
+    fractions_planned: Mapped[int | None]
+    organ_choices: Mapped[dict[str, Any]] = mapped_column(default=dict)  # made by a person
+    problem: Mapped[str | None]
+
+    course: Mapped[Course] = relationship(back_populates="plans")
+    structure_set: Mapped[StructureSet] = relationship()
+    series: Mapped[Series] = relationship()
+
+
+class Fraction(Base):
+    """A day of treatment."""
+
+    __tablename__ = "fractions"
+    __table_args__ = (UniqueConstraint("course_id", "day"),)
+
+    course_id: Mapped[int] = owner("courses")
+    day: Mapped[date]
+    scan_day: Mapped[int | None]  # its place among the course's days that have a scan
+    number: Mapped[int | None]  # from a treatment record
+
+    course: Mapped[Course] = relationship(back_populates="fractions")
+    scans: Mapped[list["Scan"]] = relationship(back_populates="fraction", passive_deletes=True)
+
+
+class Scan(Base):
+    """A CBCT, and the work owed on it."""
+
+    __tablename__ = "scans"
+
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id", ondelete="CASCADE"), unique=True)
+    plan_id: Mapped[int | None] = link("plans")
+    fraction_id: Mapped[int | None] = link("fractions")
+    reg_id: Mapped[int | None] = link("objects")
+    state: Mapped[str] = mapped_column(index=True, default=State.RECEIVING)
+    reason: Mapped[str | None]
+    plan_is_chosen: Mapped[bool] = mapped_column(default=False)  # by a person
+    inputs: Mapped[str | None]  # a hash of all that the result depends on
+    submitted_at: Mapped[datetime | None] = mapped_column(Utc)
+    ticket: Mapped[str | None]  # held by the one run that may store a result
+    heartbeat_at: Mapped[datetime | None] = mapped_column(Utc)
+    attempts: Mapped[int] = mapped_column(default=0)
+
+    series: Mapped[Series] = relationship(back_populates="scan")
+    plan: Mapped[Plan | None] = relationship()
+    fraction: Mapped[Fraction | None] = relationship(back_populates="scans")
+    reg: Mapped[StoredObject | None] = relationship()
+    results: Mapped[list["Result"]] = owned(back_populates="scan", order_by="Result.id")
+
+    @property
+    def result(self) -> "Result | None":
+        """The result for the scan as it stands. Earlier ones are superseded."""
+        return self.results[-1] if self.state == State.DONE else None
+
+    def move_to(self, state: State, reason: str | None = None) -> None:
+        """Change state, which voids any run under way."""
+        self.state, self.reason, self.ticket, self.submitted_at = state, reason, None, None
+
+
+class Result(Base):
+    __tablename__ = "results"
+
+    scan_id: Mapped[int] = owner("scans")
+    automatic_id: Mapped[int] = owner("structure_sets")
+    placed_id: Mapped[int] = owner("structure_sets")
+    inputs: Mapped[str]
+    folder: Mapped[str]  # within the home's results
+    sct_series_uid: Mapped[str] = mapped_column(index=True)
+    engine: Mapped[str]
+    device: Mapped[str]
+    match_source: Mapped[str]
+    contoured_at: Mapped[datetime] = mapped_column(Utc, default=now)
+
+    scan: Mapped[Scan] = relationship(back_populates="results")
+    automatic: Mapped[StructureSet] = relationship(foreign_keys="Result.automatic_id")
+    placed: Mapped[StructureSet] = relationship(foreign_keys="Result.placed_id")
+    changes: Mapped[list["OrganChange"]] = owned(order_by="OrganChange.id")
+    accuracies: Mapped[list["OrganAccuracy"]] = owned(back_populates="result", order_by="OrganAccuracy.id")
+    findings: Mapped[list["Finding"]] = owned(order_by="Finding.id")
+
+
+class OrganChange(Base):
+    """Metrics against the planning contour. They measure how the anatomy has changed, not how right we are."""
+
+    __tablename__ = "organ_changes"
+
+    result_id: Mapped[int] = owner("results")
+    organ: Mapped[str]
+    role: Mapped[str]
+    volume_cc: Mapped[float | None]
+    planned_volume_cc: Mapped[float]
+    truncated: Mapped[bool]
+    shift_from_plan_mm: Mapped[float | None]
+    dice_to_plan: Mapped[float | None]
+    smbd_to_plan_mm: Mapped[float | None]
+    hd95_to_plan_mm: Mapped[float | None]
+
+
+class OrganAccuracy(Base):
+    """Metrics against a reviewed contour of the same scan."""
+
+    __tablename__ = "organ_accuracies"
+
+    result_id: Mapped[int] = owner("results")
+    reviewed_set_id: Mapped[int] = owner("structure_sets")
+    organ: Mapped[str]
+    unchanged: Mapped[bool]  # our own contour was accepted, so it agrees by construction
+    volume_cc: Mapped[float]
+    reviewed_volume_cc: Mapped[float]
+    centroid_shift_mm: Mapped[float]
+    dice: Mapped[float | None]
+    jaccard: Mapped[float | None]
+    smbd_mm: Mapped[float | None]
+    msd_mm: Mapped[float | None]
+    rms_mm: Mapped[float | None]
+    hd95_mm: Mapped[float | None]
+
+    result: Mapped[Result] = relationship(back_populates="accuracies")
+
+
+class Finding(Base):
+    __tablename__ = "findings"
+
+    result_id: Mapped[int] = owner("results")
+    code: Mapped[str]
+    severity: Mapped[int]
+    message: Mapped[str]
+    organ: Mapped[str | None]

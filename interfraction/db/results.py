@@ -1,0 +1,69 @@
+"""Storing a fraction's result."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from interfraction.db.contours import contour_row
+from interfraction.db.database import Database
+from interfraction.db.models import Finding, OrganChange, Origin, Result, State, StructureSet, now
+from interfraction.db.work import Job, claimed
+from interfraction.imaging import structures
+from interfraction.pipeline.stages import Contoured
+from interfraction.qa.action_levels import Measured
+
+
+def store_result(database: Database, job: Job, contoured: Contoured, report: dict[str, Any]) -> bool:
+    """Store all of a result in one transaction. False if the job has lost its claim, and nothing was stored."""
+    with database.write() as session:
+        scan = claimed(session, job)
+        if scan is None:
+            return False
+        series = scan.series
+        result = Result(
+            inputs=scan.inputs,
+            folder=job.ticket,
+            sct_series_uid=report["sct_series_uid"],
+            engine=f"{report['engine']} {report['version']}",
+            device=report["device"],
+            match_source=report["match"]["source"],
+            changes=[_change_row(measured) for measured in contoured.measured],
+            findings=[
+                Finding(**asdict(finding) | {"severity": int(finding.severity)}) for finding in contoured.findings
+            ],
+        )
+
+        def set_row(origin: Origin, label: str, drawn: Sequence[structures.Structure]) -> StructureSet:
+            return StructureSet(
+                patient_id=series.patient_id,
+                series_id=series.id,
+                origin=origin,
+                author=result.engine,
+                label=label,
+                digest=structures.StructureSet(tuple(drawn), series.frame_uid).digest,
+                contours=[contour_row(structure) for structure in drawn],
+            )
+
+        result.automatic = set_row(Origin.ENGINE, "Automatic", contoured.structures)
+        result.placed = set_row(Origin.PLACED, "Plan, placed rigidly", contoured.planned)
+        scan.results.append(result)
+        scan.move_to(State.DONE)
+        scan.attempts = 0
+        # Reviewed contours may be waiting to be compared with this result.
+        series.patient.settle_at = now()
+        return True
+
+
+def _change_row(measured: Measured) -> OrganChange:
+    change = measured.change
+    return OrganChange(
+        organ=measured.name,
+        role=measured.role,
+        volume_cc=measured.volume_cc,
+        planned_volume_cc=measured.planned_volume_cc,
+        truncated=measured.truncated,
+        shift_from_plan_mm=change.centroid_shift_mm if change and not measured.truncated else None,
+        dice_to_plan=change.dice if change else None,
+        smbd_to_plan_mm=change.smbd_mm if change else None,
+        hd95_to_plan_mm=change.hd95_mm if change else None,
+    )

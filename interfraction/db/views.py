@@ -1,0 +1,166 @@
+"""What people are shown: scans, trends and agreement."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from sqlalchemy import Select, and_, exists, func, or_, select
+from sqlalchemy.orm import aliased, contains_eager, joinedload, selectinload
+
+from interfraction.db.database import Session
+from interfraction.db.models import Course, Fraction, OrganAccuracy, Patient, Result, Scan, Series, State, StoredObject
+from interfraction.pipeline.layout import RTSTRUCT, SCT
+from interfraction.qa.findings import Severity
+from interfraction.settings import Home
+
+DEMO_PREFIX = "INTERFRACTION-DEMO-"
+
+
+def _scans() -> Select[Scan]:
+    results = selectinload(Scan.results)
+    return (
+        select(Scan)
+        .join(Scan.series)
+        .options(
+            contains_eager(Scan.series).joinedload(Series.patient),
+            joinedload(Scan.fraction).joinedload(Fraction.course),
+            joinedload(Scan.plan),
+            results.selectinload(Result.findings),
+            results.selectinload(Result.changes),
+        )
+        .order_by(Series.acquired_at, Scan.id)
+    )
+
+
+def all_scans(session: Session) -> Sequence[Scan]:
+    return session.scalars(_scans()).all()
+
+
+def scans_of_patient(session: Session, patient: Patient) -> Sequence[Scan]:
+    return session.scalars(_scans().where(Series.patient_id == patient.id)).all()
+
+
+def scans_of_day(session: Session, day: date) -> list[Scan]:
+    """The scans acquired or received on a day, and every unfinished one, worst first."""
+    start, end = datetime.combine(day, time()), datetime.combine(day + timedelta(1), time())
+    wanted = or_(
+        and_(Series.acquired_at >= start, Series.acquired_at < end),
+        and_(Series.received_at >= start.astimezone(), Series.received_at < end.astimezone()),
+        Scan.state != State.DONE,
+    )
+    return sorted(session.scalars(_scans().where(wanted)).all()[::-1], key=urgency, reverse=True)
+
+
+def worst_severity(scan: Scan) -> int:
+    return max((finding.severity for finding in scan.result.findings), default=0) if scan.result else 0
+
+
+def reasons(scan: Scan) -> list[str]:
+    """Why a scan needs attention, if it does."""
+    findings = scan.result.findings if scan.result else ()
+    return [scan.reason] if scan.reason else [row.message for row in findings if row.severity > Severity.NOTE]
+
+
+def urgency(scan: Scan) -> float:
+    """A scan with no result is unknown, and so never ranks as fine."""
+    by_state: dict[str, float] = {State.FAILED: 5, State.HELD: 4, State.DONE: worst_severity(scan)}
+    return by_state.get(scan.state, Severity.NOTE + 0.5)
+
+
+def patients_with_scans(session: Session) -> Sequence[Patient]:
+    scanned = exists().where(Series.patient_id == Patient.id, Scan.series_id == Series.id)
+    return session.scalars(select(Patient).where(scanned).order_by(Patient.dicom_id)).all()
+
+
+def fraction_label(scan: Scan) -> str:
+    if scan.fraction is None:
+        return ""
+    if scan.fraction.number is None:
+        return f"Scan day {scan.fraction.scan_day}"
+    planned = scan.plan.fractions_planned if scan.plan else None
+    return f"Fraction {scan.fraction.number}" + (f" of {planned}" if planned else "")
+
+
+def trended(scans: Sequence[Scan], course: Course) -> list[Scan]:
+    """Of scans in order of acquisition, each day's last, if it has a result that can be believed."""
+    last = {scan.fraction.day: scan for scan in scans if scan.fraction and scan.fraction.course_id == course.id}
+    return [
+        scan
+        for scan in last.values()
+        if scan.result and all(finding.code != "registration_failed" for finding in scan.result.findings)
+    ]
+
+
+@dataclass(frozen=True)
+class ReviewedVolume:
+    patient_id: str
+    acquired_at: datetime | None
+    accuracy: OrganAccuracy
+
+
+def reviewed_volumes(session: Session) -> list[ReviewedVolume]:
+    """Accuracy rows of the results that stand. The demo's simulated ones count only until there is a real one."""
+    later = aliased(Result)
+    query = (
+        select(Patient.dicom_id, Series.acquired_at, OrganAccuracy)
+        .select_from(OrganAccuracy)
+        .join(Result)
+        .join(Scan)
+        .join(Series)
+        .join(Patient)
+        .where(Scan.state == State.DONE, ~exists().where(later.scan_id == Scan.id, later.id > Result.id))
+        .order_by(Series.acquired_at, OrganAccuracy.id)
+    )
+    rows = [ReviewedVolume(*row) for row in session.execute(query)]
+    return [row for row in rows if not row.patient_id.startswith(DEMO_PREFIX)] or rows
+
+
+def set_aside(session: Session) -> list[tuple[str | None, int, str]]:
+    """Patient ID, count and reason of the objects that are kept and not used, latest first."""
+    query = (
+        select(Patient.dicom_id, func.count(), StoredObject.set_aside)
+        .select_from(StoredObject)
+        .outerjoin(Patient)
+        .where(StoredObject.set_aside.is_not(None))
+        .group_by(Patient.dicom_id, StoredObject.set_aside)
+        .order_by(func.max(StoredObject.id).desc())
+    )
+    return [(patient_id, count, reason or "") for patient_id, count, reason in session.execute(query.limit(100))]
+
+
+def status_of(scan: Scan, home: Home) -> dict[str, Any]:
+    """One item of `status --json`."""
+    result, series, fraction = scan.result, scan.series, scan.fraction
+    organ_fields = (
+        *("role", "volume_cc", "planned_volume_cc", "truncated"),
+        *("shift_from_plan_mm", "dice_to_plan", "smbd_to_plan_mm", "hd95_to_plan_mm"),
+    )
+    return {
+        "patient_id": series.patient.dicom_id,
+        "series_uid": series.uid,
+        "acquired_at": series.acquired_at and series.acquired_at.isoformat(),
+        "site": fraction and fraction.course.site,
+        "fraction": fraction and (fraction.number or fraction.scan_day),
+        "fraction_is_recorded": bool(fraction and fraction.number),
+        "state": scan.state,
+        "reason": scan.reason,
+        "contoured_at": result and result.contoured_at.isoformat(),
+        "rtstruct": result and str(home.results / result.folder / RTSTRUCT),
+        "sct": result and str(home.results / result.folder / SCT),
+        "engine": result and result.engine,
+        "device": result and result.device,
+        "match": result and result.match_source,
+        "organs": {
+            row.organ: {name: getattr(row, name) for name in organ_fields} for row in (result.changes if result else ())
+        },
+        "findings": [
+            {
+                "code": row.code,
+                "severity": Severity(row.severity).name.lower(),
+                "message": row.message,
+                "organ": row.organ,
+            }
+            for row in (result.findings if result else ())
+        ],
+    }

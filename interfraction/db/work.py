@@ -1,0 +1,110 @@
+"""The work owed on scans: who may run one, and what becomes of a run that dies."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, and_, or_, select, update
+
+from interfraction.db.database import Database, Session
+from interfraction.db.models import Scan, Series, State, StoredObject, now
+
+HEARTBEAT = timedelta(seconds=2)
+DEAD_AFTER = timedelta(seconds=12)
+SUBMIT_AGAIN_AFTER = timedelta(seconds=30)
+MOST_ATTEMPTS = 10
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run's claim on a scan, with the archive digests of its inputs."""
+
+    scan_id: int
+    ticket: str
+    cbct: tuple[str, ...]
+    ct: tuple[str, ...]
+    structure_set: str
+    reg: str | None
+    organ_choices: dict[str, Any]
+
+
+def _dead() -> ColumnElement[bool]:
+    return and_(Scan.state == State.RUNNING, Scan.heartbeat_at < now() - DEAD_AFTER)
+
+
+def _unsubmitted() -> ColumnElement[bool]:
+    stale = or_(Scan.submitted_at.is_(None), Scan.submitted_at < now() - SUBMIT_AGAIN_AFTER)
+    return and_(Scan.state == State.QUEUED, stale)
+
+
+def take_owed(database: Database) -> list[int]:
+    """The scans to submit now: those newly queued, those whose submission got lost, and those whose run died."""
+    with database.read() as session:
+        if session.scalar(select(Scan.id).where(or_(_dead(), _unsubmitted())).limit(1)) is None:
+            return []
+    with database.write() as session:
+        for scan in session.scalars(select(Scan).where(_dead())).all():
+            scan.attempts += 1
+            if scan.attempts < MOST_ATTEMPTS:
+                scan.move_to(State.QUEUED)
+            else:
+                scan.move_to(State.FAILED, f"The worker died {scan.attempts} times on this scan; check its memory.")
+        owed = session.scalars(select(Scan).where(_unsubmitted()).order_by(Scan.attempts, Scan.id)).all()
+        for scan in owed:
+            scan.submitted_at = now()
+        return [scan.id for scan in owed]
+
+
+def forget_submissions(database: Database) -> None:
+    with database.write() as session:
+        session.execute(update(Scan).where(Scan.state == State.QUEUED).values(submitted_at=None))
+
+
+def is_queued(database: Database, scan_id: int) -> bool:
+    with database.read() as session:
+        return session.scalar(select(Scan.state).filter_by(id=scan_id)) == State.QUEUED
+
+
+def claim(database: Database, scan_id: int) -> Job | None:
+    """Start a run, unless the scan is no longer queued: it may have been submitted twice."""
+    with database.write() as session:
+        scan = session.get(Scan, scan_id)
+        if scan is None or scan.state != State.QUEUED or scan.plan is None or scan.plan.structure_set.source is None:
+            return None
+        scan.move_to(State.RUNNING)
+        scan.ticket, scan.heartbeat_at = uuid.uuid4().hex, now()
+        return Job(
+            scan_id=scan.id,
+            ticket=scan.ticket,
+            cbct=_digests(session, scan.series),
+            ct=_digests(session, scan.plan.series),
+            structure_set=scan.plan.structure_set.source.digest,
+            reg=scan.reg.digest if scan.reg else None,
+            organ_choices=scan.plan.organ_choices,
+        )
+
+
+def claimed(session: Session, job: Job) -> Scan | None:
+    """The job's scan, unless new data or another run has taken it over."""
+    return session.scalar(select(Scan).filter_by(id=job.scan_id, ticket=job.ticket))
+
+
+def beat(database: Database, job: Job) -> None:
+    with database.write() as session:
+        if scan := claimed(session, job):
+            scan.heartbeat_at = now()
+
+
+def give_up(database: Database, job: Job, state: State, reason: str | None = None) -> None:
+    with database.write() as session:
+        if scan := claimed(session, job):
+            scan.move_to(state, reason)
+
+
+def _digests(session: Session, series: Series) -> tuple[str, ...]:
+    usable: Sequence[str] = session.scalars(
+        select(StoredObject.digest).filter_by(series_id=series.id, set_aside=None).order_by(StoredObject.id)
+    ).all()
+    return tuple(usable)

@@ -1,0 +1,98 @@
+"""Finding and parsing DICOM files, and telling a damaged one from one that is not DICOM."""
+
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
+
+from interfraction.errors import InputError, NotDicomError
+
+LARGEST_OBJECT_BYTES = 512 * 2**20
+UNDEFINED_LENGTH = 0xFFFFFFFF
+
+# pydicom's warnings and log records quote the values that it dislikes, and those may be names.
+pydicom.config.settings.reading_validation_mode = pydicom.config.IGNORE
+pydicom.config.settings.writing_validation_mode = pydicom.config.IGNORE
+pydicom.config.logger.disabled = True
+warnings.filterwarnings("ignore", module=r"pydicom\.")
+
+
+@contextmanager
+def parsing(what: str) -> Iterator[None]:
+    """Turn whatever pydicom raises on a malformed value into a refusal that quotes no value."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{what} is truncated or damaged; send it again.") from error
+
+
+def find_files(paths: Iterable[Path]) -> list[Path]:
+    """Every file at or below some paths, less hidden ones. Names and extensions mean nothing else."""
+    files = []
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path} does not exist.")
+        below = sorted(path.rglob("[!.]*")) if path.is_dir() else [path]
+        files += [file for file in below if file.is_file()]
+    return files
+
+
+def read_bytes(path: Path) -> bytes:
+    """The content of a file that starts like a DICOM object."""
+    with path.open("rb") as file:
+        start = file.read(132)
+        # Without a preamble, a file starts with an element of group 2 or 8.
+        if start[128:] != b"DICM" and start[:2] not in (b"\x02\x00", b"\x08\x00"):
+            if not any(start) and len(start) < 132 and (start or path.suffix.lower() == ".dcm"):
+                raise InputError("The file is truncated: it ends before its header; copy it again.")
+            raise NotDicomError("The file is not a DICOM object.")
+        if path.name.upper() == "DICOMDIR":
+            raise NotDicomError("The file only lists other files.")
+        if path.stat().st_size > LARGEST_OBJECT_BYTES:
+            raise InputError(f"The object is larger than the limit of {LARGEST_OBJECT_BYTES // 2**20} MiB.")
+        file.seek(0)
+        return file.read()
+
+
+def parse(content: bytes) -> Dataset:
+    """Parse an object. Values are decoded when they are used, so use them within `parsing`."""
+    with parsing("The object"):
+        dataset = pydicom.dcmread(BytesIO(content), force=True)
+        if "TransferSyntaxUID" not in dataset.file_meta:
+            implicit, _ = dataset.original_encoding
+            dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+        return dataset
+
+
+def require_whole(dataset: Dataset) -> Dataset:
+    """Refuse a freshly parsed object that was cut short. pydicom itself returns as much as there was."""
+    with parsing("The object"):
+        for element in dataset.values():
+            if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < UNDEFINED_LENGTH:
+                raise InputError(f"The object is truncated: it ends within element {element.tag}; send it again.")
+        if not dataset.get("SOPClassUID") or not dataset.get("SOPInstanceUID"):
+            raise InputError("The object is truncated or damaged: it has no SOP class or instance UID; send it again.")
+        if dataset.SOPClassUID == uid.CTImageStorage and "PixelData" not in dataset:
+            raise InputError("The image is truncated: it ends before its pixels; send it again.")
+    return dataset
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Say which file a refusal is about."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{path}: {error}") from error
+
+
+def read_file(path: Path) -> Dataset:
+    with naming(path):
+        return require_whole(parse(read_bytes(path)))

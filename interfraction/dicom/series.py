@@ -1,0 +1,78 @@
+"""A CT series as one volume."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from pydicom import Dataset
+
+from interfraction.dicom.header import Header, read_header, referenced_uids, text
+from interfraction.dicom.slices import (
+    EVEN_WITHIN,
+    MOST_SLICES,
+    Slice,
+    digest_of,
+    grid_of,
+    heights_mm,
+    order_slices,
+    read_slice,
+)
+from interfraction.errors import InputError
+from interfraction.imaging.grid import Array, Volume
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """HU on an even grid, with the slices as they were sent, from feet to head."""
+
+    volume: Volume
+    slices: tuple[Slice, ...]
+    image_uids: frozenset[str]  # of repeated slices too
+    header: Header
+    attributes: Dataset  # of one slice, for the patient and study of what is derived from the series
+
+    @property
+    def planes_mm(self) -> Array:
+        return np.array([item.origin_mm for item in self.slices])
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.slices)
+
+    @property
+    def position(self) -> str:
+        return text(self.attributes, "PatientPosition")
+
+    @property
+    def plan_uids(self) -> tuple[str, ...]:
+        return referenced_uids(self.attributes, "ReferencedInstanceSequence")
+
+
+def read_series(datasets: Iterable[Dataset]) -> Series:
+    """Stack the slices of one series, given in any order."""
+    slices, pixels, headers = [], {}, []
+    attributes = Dataset()
+    for attributes in datasets:
+        item, pixels_hu = read_slice(attributes)
+        slices.append(item)
+        pixels[item.digest] = pixels_hu
+        headers.append(read_header(attributes))
+        if len(slices) > MOST_SLICES:
+            raise InputError(f"The series has more than the limit of {MOST_SLICES} slices.")
+    for identity in {header.identity for header in headers}:
+        identity.require_same(headers[0].identity, "A slice", "the rest of its series")
+    ordered = order_slices(slices)
+    grid = grid_of(ordered)
+    hu = _evenly_spaced([pixels[item.digest] for item in ordered], heights_mm(ordered), grid.shape[0])
+    earliest = min(headers, key=lambda header: (header.made_at is None, header.made_at))
+    return Series(Volume(hu, grid), tuple(ordered), frozenset(item.uid for item in slices), earliest, attributes)
+
+
+def _evenly_spaced(planes: list[Array], heights: Array, count: int) -> Array:
+    """Interpolate slices of uneven pitch onto `count` even ones, each from its own position."""
+    at = np.interp(np.linspace(heights[0], heights[-1], count), heights, np.arange(len(heights)))
+    if count == len(planes) and np.abs(at - np.arange(count)).max() < EVEN_WITHIN:
+        return np.stack(planes)
+    below = np.minimum(at.astype(int), len(heights) - 2)
+    mixed = (planes[k] * (k + 1 - z) + planes[k + 1] * (z - k) for k, z in zip(below, at, strict=True))
+    return np.stack([np.rint(plane).astype(np.int16) for plane in mixed])

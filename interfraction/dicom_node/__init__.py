@@ -1,0 +1,1 @@
+"""The DICOM node: receiving, archiving, and linking scans to plans."""

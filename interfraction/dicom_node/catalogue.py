@@ -1,0 +1,108 @@
+"""Entering objects in the database."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from interfraction.db import Database, Session, catalogue
+from interfraction.db.contours import contour_row
+from interfraction.db.models import Origin, Patient, Series, StoredObject, StructureSet, now
+from interfraction.dicom.header import Header, Kind
+from interfraction.dicom.rtstruct import RtStruct
+from interfraction.dicom_node.archive import file_away
+from interfraction.dicom_node.describe import Described
+
+
+def enter(database: Database, batch: Sequence[tuple[Path, Described]], reviewed_by: str | None = None) -> set[int]:
+    """Archive and catalogue files that are on the disk, then remove them. Safe to repeat after a crash.
+
+    Returns the patients whose links must be worked out again.
+    """
+    with database.write() as session:
+        file_away(database.home, [(path, described.digest) for path, described in batch])
+        entries = _Entries(session)
+        for _, described in batch:
+            stored = catalogue.object_by_digest(session, described.digest) or entries.add(described)
+            if reviewed_by and described.rtstruct and (structure_set := catalogue.set_of_object(session, stored)):
+                structure_set.reviewed_by, structure_set.reviewed_at = reviewed_by, now()
+            if stored.patient:
+                entries.touch(stored.patient)
+        touched = {patient.id for patient in entries.touched}
+    for path, _ in batch:
+        path.unlink(missing_ok=True)
+    return touched
+
+
+class _Entries:
+    """New rows for one batch, in which most objects share their patient and series."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.moment = session, now()
+        self.touched: set[Patient] = set()
+        self._patients: dict[str, Patient] = {}
+        self._series: dict[tuple[str, str], Series] = {}
+
+    def touch(self, patient: Patient) -> None:
+        patient.settle_at = self.moment
+        self.touched.add(patient)
+
+    def add(self, described: Described) -> StoredObject:
+        header = described.header
+        # A header that was cut before its series may also have been cut within its patient ID.
+        known = header if header and (header.series_uid or not described.damage) else None
+        stored = StoredObject(
+            digest=described.digest,
+            patient=self._patient(known) if known else None,
+            series=self._series_of(known) if known and known.kind is Kind.CT and not known.is_ours else None,
+            kind=header.kind if header else Kind.OTHER,
+            uid=header.uid if header else "",
+            received_at=self.moment,
+            details={"damaged": True} if described.damage else described.details,
+            set_aside=described.damage or described.unused,
+        )
+        self.session.add(stored)
+        if described.rtstruct and stored.patient:
+            self.session.add(_structure_set(described.rtstruct, stored, stored.patient))
+        return stored
+
+    def _patient(self, header: Header) -> Patient:
+        dicom_id = header.identity.patient_id
+        if dicom_id not in self._patients:
+            patient = catalogue.patient_by_id(self.session, dicom_id) or Patient(dicom_id=dicom_id, name="")
+            patient.name = patient.name or header.identity.name
+            self.session.add(patient)
+            self.session.flush()
+            self._patients[dicom_id] = patient
+        return self._patients[dicom_id]
+
+    def _series_of(self, header: Header) -> Series:
+        key, patient = (header.identity.patient_id, header.series_uid), self._patient(header)
+        if key not in self._series:
+            namesakes = catalogue.series_by_uid(self.session, header.series_uid)
+            series = next((item for item in namesakes if item.patient is patient), None) or Series(
+                patient_id=patient.id,
+                uid=header.series_uid,
+                patient_name=header.identity.name,
+                birth_date=header.identity.birth_date,
+                model=header.model,
+                station=header.station,
+                acquired_at=header.made_at,
+            )
+            self.session.add(series)
+            for item in (series, *namesakes):
+                item.received_at, item.receiving = self.moment, True
+            for item in namesakes:
+                self.touch(item.patient)
+            self._series[key] = series
+        return self._series[key]
+
+
+def _structure_set(rtstruct: RtStruct, stored: StoredObject, patient: Patient) -> StructureSet:
+    return StructureSet(
+        patient_id=patient.id,
+        source=stored,
+        origin=Origin.RECEIVED,
+        author=" ".join(dict.fromkeys(filter(None, (rtstruct.header.manufacturer, rtstruct.header.model)))),
+        label=rtstruct.label,
+        digest=rtstruct.structures.digest,
+        contours=[contour_row(structure) for structure in rtstruct.structures.contoured],
+    )

@@ -1,0 +1,64 @@
+"""The node's background work: emptying the inbox, and settling patients when they are due."""
+
+import logging
+import threading
+import time
+from datetime import UTC, datetime, timedelta
+
+from interfraction.db import Database, catalogue
+from interfraction.db.models import Patient, now
+from interfraction.dicom_node.archive import sweep, waiting
+from interfraction.dicom_node.catalogue import enter
+from interfraction.dicom_node.describe import describe
+from interfraction.dicom_node.linking import settle
+from interfraction.errors import log_fault
+from interfraction.protocols import load_protocols
+
+logger = logging.getLogger(__name__)
+
+TICK_SECONDS = 0.1
+BATCH = 100
+LONGEST_DEFERRAL_SECONDS = 5.0
+RETRY_AFTER = timedelta(seconds=30)
+
+
+class Clerk:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.protocols = list(load_protocols(database.home.protocols).values())
+
+    def run(self, stop: threading.Event) -> None:
+        sweep(self.database.home)
+        with self.database.write() as session:
+            catalogue.look_again_at_held(session)
+        while not stop.wait(TICK_SECONDS):
+            try:
+                self.tick()
+            except Exception as error:  # the disk or the database is in trouble; the inbox keeps everything
+                log_fault(logger, "Cataloguing", error)
+                stop.wait(2)
+
+    def tick(self) -> None:
+        paths = waiting(self.database.home)
+        if paths:
+            oldest, newest = (time.time() - path.stat().st_mtime for path in (paths[0], paths[-1]))
+            # Receipt comes first: decoding beside it would slow the sender.
+            if 0 <= newest < TICK_SECONDS and oldest < LONGEST_DEFERRAL_SECONDS:
+                return
+        for first in range(0, len(paths), BATCH):
+            enter(self.database, [(path, describe(path.read_bytes())) for path in paths[first : first + BATCH]])
+        # Silence counts only up to what has been catalogued: later slices may be waiting in the inbox.
+        later = waiting(self.database.home)[:1]
+        moment = datetime.fromtimestamp(later[0].stat().st_mtime, UTC) if later else now()
+        with self.database.read() as session:
+            due = catalogue.patients_due(session, now())
+        for patient_id in due:
+            self._settle(patient_id, moment)
+
+    def _settle(self, patient_id: int, moment: datetime) -> None:
+        try:
+            settle(self.database, patient_id, self.protocols, moment)
+        except Exception as error:  # one patient's data must not stop the others
+            log_fault(logger, f"Linking patient row {patient_id}", error)
+            with self.database.write() as session:
+                session.get_one(Patient, patient_id).settle_at = now() + RETRY_AFTER

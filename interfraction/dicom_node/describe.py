@@ -1,0 +1,75 @@
+"""Reading from an object all that linking will need, so that linking opens no file."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from pydicom import Dataset
+from pydicom.uid import UID
+
+from interfraction.dicom.files import parse, parsing, require_whole
+from interfraction.dicom.header import Header, Kind, read_header, referenced_uids, text
+from interfraction.dicom.reg import read_reg
+from interfraction.dicom.rtplan import read_rtplan
+from interfraction.dicom.rtstruct import RtStruct, read_rtstruct
+from interfraction.dicom.slices import read_slice
+from interfraction.errors import InputError
+
+
+@dataclass
+class Described:
+    digest: str
+    header: Header | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    rtstruct: RtStruct | None = None
+    damage: str | None = None
+    unused: str | None = None  # why a sound object is of no use to us
+
+
+def describe(content: bytes) -> Described:
+    """Never refuses: a damaged object is kept too, so that its scan can be held for the true reason."""
+    described = Described(hashlib.sha256(content).hexdigest())
+    try:
+        dataset = parse(content)
+        try:
+            require_whole(dataset)
+        except InputError as error:
+            described.damage = str(error)
+        described.header = read_header(dataset)
+        if not described.damage:
+            _add_details(described, described.header, dataset)
+    except InputError as error:
+        described.damage = described.damage or str(error)
+    return described
+
+
+def _add_details(described: Described, header: Header, dataset: Dataset) -> None:
+    details = described.details
+    details.update(identity=asdict(header.identity), made_at=header.made_at and header.made_at.isoformat())
+    match header.kind:
+        case Kind.CT if header.is_ours:
+            described.unused = "One of our own synthetic CTs, which is never used as a scan or a planning CT."
+        case Kind.CT:
+            details["slice"] = asdict(read_slice(dataset)[0])
+            with parsing("The image"):
+                details["plan_uids"] = referenced_uids(dataset, "ReferencedInstanceSequence")
+        case Kind.STRUCTURES:
+            rtstruct = read_rtstruct(dataset)
+            if rtstruct.structures.contoured:
+                described.rtstruct = rtstruct
+                details.update(
+                    frame_uid=rtstruct.structures.frame_uid,
+                    series_uids=rtstruct.series_uids,
+                    image_uids=rtstruct.image_uids,
+                    is_ours=header.is_ours,
+                )
+            else:
+                described.unused = "A structure set with no closed contours, such as a linac's isocentre markers."
+        case Kind.REGISTRATION:
+            details["frames"] = [asdict(frame) for frame in read_reg(dataset).frames]
+        case Kind.PLAN:
+            details["plan"] = asdict(read_rtplan(dataset))
+        case Kind.OTHER:
+            with parsing("The object"):
+                name = UID(text(dataset, "SOPClassUID")).name
+            described.unused = "A localizer." if name == "CT Image Storage" else f"Not a kind that we use: {name}."

@@ -1,0 +1,49 @@
+"""Working out a patient's plans, courses, fractions and scans from the objects that have come.
+
+Everything is derived afresh from the catalogue each time, so the order of arrival cannot matter.
+"""
+
+from collections.abc import Container, Iterable
+from datetime import datetime, timedelta
+
+from interfraction.db import Database
+from interfraction.db.models import Patient
+from interfraction.dicom_node.linking.accuracy import score_against_reviews
+from interfraction.dicom_node.linking.completeness import close_series
+from interfraction.dicom_node.linking.evidence import Evidence
+from interfraction.dicom_node.linking.fractions import number_fractions
+from interfraction.dicom_node.linking.plans import attach_structure_sets, update_plans
+from interfraction.dicom_node.linking.scans import update_scans
+from interfraction.protocols import Protocol
+
+
+def settle(
+    database: Database,
+    patient_id: int,
+    protocols: Iterable[Protocol],
+    as_of: datetime | None,
+    all_sent: Container[str] = (),
+) -> None:
+    """Bring one patient's links and scan states up to date.
+
+    `as_of` is the moment up to which everything received has been catalogued, if that is known. For the series
+    whose UIDs are in `all_sent`, no more slices are waited for.
+    """
+    node, protocols = database.home.settings.node, list(protocols)
+    with database.write() as session:
+        patient = session.get(Patient, patient_id)
+        if patient is None:
+            return
+        quiet = timedelta(seconds=node.quiet_seconds)
+        evidence = Evidence.gather(session, patient)
+        for series in patient.series:
+            series.is_cbct |= series.model.casefold().startswith(tuple(map(str.casefold, node.cbct_models)))
+            if series.receiving:
+                is_quiet = as_of is not None and series.received_at + quiet <= as_of
+                close_series(session, series, evidence, is_quiet or series.uid in all_sent)
+        attach_structure_sets(session, patient, evidence)
+        plans = update_plans(session, patient, evidence, protocols)
+        update_scans(session, patient, plans, evidence)
+        number_fractions(session, patient, evidence)
+        score_against_reviews(patient, protocols)
+        patient.settle_at = min((s.received_at + quiet for s in patient.series if s.receiving), default=None)

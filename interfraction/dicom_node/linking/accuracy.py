@@ -1,0 +1,48 @@
+"""Results against the reviewed contours of their scans."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+from interfraction.db.contours import grid_of_series, structures_of
+from interfraction.db.models import OrganAccuracy, Patient, Result, StructureSet
+from interfraction.errors import InputError
+from interfraction.protocols import Protocol, Role
+from interfraction.qa.metrics import compare
+from interfraction.qa.pairing import by_organ
+
+SAME_CONTOUR_DICE = 0.999
+
+
+def score_against_reviews(patient: Patient, protocols: Sequence[Protocol]) -> None:
+    for series in patient.series:
+        if series.scan and (result := series.scan.result):
+            truth = series.truth
+            if truth is None:
+                result.accuracies = []
+            elif not result.accuracies or result.accuracies[0].reviewed_set_id != truth.id:
+                try:
+                    result.accuracies = _score(result, truth, protocols)
+                except InputError as error:
+                    result.accuracies = []
+                    if truth.source:
+                        truth.source.set_aside = str(error)
+
+
+def _score(result: Result, truth: StructureSet, protocols: Sequence[Protocol]) -> list[OrganAccuracy]:
+    reviewed = by_organ(structures_of(truth), protocols)
+    measured = {row.organ for row in result.changes if row.role not in (Role.BODY, Role.AID)}
+    grid, rows = grid_of_series(result.scan.series), []
+    for ours in structures_of(result.automatic):
+        if ours.name in measured and ours.name in reviewed and ours.contours:
+            metrics = asdict(compare(ours, reviewed[ours.name], grid))
+            del metrics["shift_lps_mm"]
+            rows.append(
+                OrganAccuracy(
+                    reviewed_set_id=truth.id,
+                    organ=ours.name,
+                    unchanged=(metrics["dice"] or 0) >= SAME_CONTOUR_DICE,
+                    reviewed_volume_cc=metrics.pop("reference_volume_cc"),
+                    **metrics,
+                )
+            )
+    return rows

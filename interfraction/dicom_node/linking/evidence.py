@@ -1,0 +1,51 @@
+"""A patient's objects, other than slices, as linking needs them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Self
+
+from interfraction.db import Session, catalogue
+from interfraction.db.models import Patient, Series, StoredObject, StructureSet
+from interfraction.dicom.header import Identity, Kind
+from interfraction.dicom.reg import Reg, RegisteredFrame
+from interfraction.dicom.rtplan import RtPlan
+
+
+def frozen(values: dict[str, Any]) -> dict[str, Any]:
+    """JSON's lists as the tuples that they were."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+
+
+def made_at(stored: StoredObject) -> datetime | None:
+    return datetime.fromisoformat(stored.details["made_at"]) if stored.details["made_at"] else None
+
+
+def identity_of(item: Series | StoredObject) -> Identity:
+    if isinstance(item, Series):
+        return Identity(item.patient.dicom_id, item.patient_name, item.birth_date)
+    return Identity(**item.details["identity"])
+
+
+@dataclass(frozen=True)
+class Evidence:
+    regs: dict[Reg, StoredObject]
+    rtplans: dict[str, RtPlan]
+    structure_sets: Sequence[tuple[StructureSet, StoredObject]]
+
+    @classmethod
+    def gather(cls, session: Session, patient: Patient) -> Self:
+        regs = {}
+        for stored in catalogue.objects_of(session, patient, Kind.REGISTRATION):
+            frames = tuple(RegisteredFrame(**frozen(frame)) for frame in stored.details["frames"])
+            regs.setdefault(Reg(stored.uid, identity_of(stored), made_at(stored), frames), stored)
+        rtplans = [RtPlan(**stored.details["plan"]) for stored in catalogue.objects_of(session, patient, Kind.PLAN)]
+        sets = [(item, item.source) for item in catalogue.received_sets(session, patient) if item.source]
+        return cls(regs, {plan.uid: plan for plan in rtplans}, sets)
+
+    def image_lists(self, frame_uid: str) -> list[set[str]]:
+        """The slices that each REG and structure set says there are in a frame."""
+        drawn_on = [stored.details for _, stored in self.structure_sets]
+        return [reg.images_in(frame_uid) for reg in self.regs] + [
+            set(details["image_uids"]) for details in drawn_on if details["frame_uid"] == frame_uid
+        ]

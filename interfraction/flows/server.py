@@ -1,0 +1,11 @@
+"""The Prefect server."""
+
+import uvicorn
+from prefect.server.api.server import create_app
+
+from interfraction.settings import LOOPBACK, Home
+
+
+def serve_prefect(home: Home) -> None:
+    port = home.settings.prefect.port
+    uvicorn.run(create_app(final=True), host=LOOPBACK, port=port, log_level="warning", timeout_graceful_shutdown=2)

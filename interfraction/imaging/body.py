@@ -1,0 +1,37 @@
+"""The patient's outline, and the lungs within it."""
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from interfraction.imaging.grid import Grid
+from interfraction.imaging.resample import dilate, erode
+
+SMALLEST_LIMB_CC = 300.0  # a couch rail is smaller
+_IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
+
+
+def body_of(tissue: Tensor, grid: Grid) -> Tensor:
+    """Tissue with its gas filled in, less anything as thin as a couch top or a mask, or as small as a rail."""
+    solid = dilate(erode(tissue, grid, (4, 4, 0)), grid, (6, 6, 0)) & tissue
+    labels, count = ndimage.label(~solid.cpu().numpy(), _IN_PLANE)
+    is_air = np.zeros(count + 1, bool)
+    for face in (labels[:, [0, -1]], labels[:, :, [0, -1]]):
+        is_air[face] = True
+    is_air[0] = False
+    pieces, _ = ndimage.label(~is_air[labels])
+    sizes_cc = np.bincount(pieces[::2, ::2, ::2].ravel(), minlength=pieces.max() + 1) * 8 * grid.voxel_cc
+    sizes_cc[0] = 0
+    is_body = sizes_cc > min(SMALLEST_LIMB_CC, sizes_cc.max() / 2)
+    return torch.as_tensor(is_body[pieces], device=tissue.device)
+
+
+def lungs_of(hu: Tensor, body: Tensor, grid: Grid) -> Tensor:
+    """Large low-density regions of a CT that, unlike bowel gas, are denser than air."""
+    labels, count = ndimage.label(erode(body & (hu < -450), grid, 4).cpu().numpy())
+    inside = labels > 0
+    sizes = np.bincount(labels[inside], minlength=count + 1)
+    mean_hu = np.bincount(labels[inside], hu.cpu().numpy()[inside], count + 1) / np.maximum(sizes, 1)
+    is_lung = (sizes * grid.voxel_cc > 40) & (mean_hu > -920)
+    return dilate(torch.as_tensor(is_lung[labels], device=hu.device), grid, 12)

@@ -1,0 +1,48 @@
+"""The map from a day's scan to the planning CT."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interfraction.imaging.grid import Array, Grid
+from interfraction.imaging.resample import lattice, resample, sample, tensor, to_unit_cube
+
+
+@dataclass(frozen=True, eq=False)
+class Deformation:
+    """A point x of the scan came from `rigid @ (x + field(x))` in the plan. Beyond its grid the field is constant."""
+
+    rigid: Array
+    field_mm: Tensor  # (3, z, y, x), with components in LPS
+    grid: Grid
+
+    @classmethod
+    def none(cls, rigid: Array, grid: Grid, device: torch.device) -> Self:
+        return cls(rigid, torch.zeros(3, *grid.shape, device=device), grid)
+
+    @property
+    def rigid_part(self) -> Self:
+        return self.none(self.rigid, self.grid.with_spacing(1000), self.field_mm.device)
+
+    def plus(self, field_mm: Tensor) -> Self:
+        return replace(self, field_mm=self.field_mm + field_mm)
+
+    def coordinates(self, source: Grid, target: Grid) -> Tensor:
+        """For each voxel of a grid in the scan, where `sample` finds it in a grid of the plan."""
+        matrix, device = to_unit_cube(source) @ self.rigid, self.field_mm.device
+        steps = torch.einsum("ij,jzyx->izyx", tensor(matrix[:3, :3], device), self.field_mm)
+        return lattice(target.shape, tensor(matrix @ target.affine, device), resample(steps, self.grid, target))
+
+    def warp(self, values: Tensor, source: Grid, target: Grid, outside: float | None = None) -> Tensor:
+        return sample(values, self.coordinates(source, target), outside)
+
+    def jacobian(self) -> Tensor:
+        """Planned volume over today's volume, at each point of the field. Zero or less is a fold."""
+        per_index = torch.stack(torch.gradient(self.field_mm, dim=(3, 2, 1)), dim=1)
+        to_mm = tensor(np.linalg.inv(self.grid.affine[:3, :3]), per_index.device)
+        gradient = torch.einsum("ijzyx,jk->ikzyx", per_index, to_mm)
+        (a, b, c), (d, e, f), (g, h, i) = gradient + torch.eye(3, device=gradient.device)[..., None, None, None]
+        return a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g)

@@ -1,0 +1,105 @@
+"""The one resampler, and the filters that go with it. Tensors are (..., z, y, x), on CPU or CUDA."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor
+from torch.nn import functional
+
+from interfraction.imaging.grid import Array, Grid
+from interfraction.imaging.separable import Band, along_axes
+
+
+def tensor(values: ArrayLike, device: torch.device) -> Tensor:
+    return torch.as_tensor(np.asarray(values)).to(device).float()
+
+
+def lattice(shape: tuple[int, ...], matrix: Tensor, onto: Tensor | None = None) -> Tensor:
+    """A 4 x 4 matrix applied to every (x, y, z) index of an array, as (3, z, y, x). Added to `onto` in place if given."""
+    z, y, x = (torch.arange(n, device=matrix.device, dtype=matrix.dtype) for n in shape)
+    across, down, up, origin = matrix[:3].T[..., None, None, None]
+    plane, heights = origin + across * x + down * y[:, None], up * z[:, None, None]
+    return plane + heights if onto is None else onto.add_(plane).add_(heights)
+
+
+def to_unit_cube(grid: Grid) -> Array:
+    """The matrix from millimetres to the coordinates that `sample` takes: -1 and 1 at the grid's outer faces."""
+    scale = np.diag([*(2 / grid.size), 1.0])
+    scale[:3, 3] = 1 / grid.size - 1
+    return scale @ np.linalg.inv(grid.affine)
+
+
+def sample(values: Tensor, coordinates: Tensor, outside: float | None = None) -> Tensor:
+    """Interpolate linearly at unit-cube coordinates (3, ...). Beyond the grid: `outside`, or else the edge value."""
+    points = coordinates.reshape(3, -1)
+    count = points.shape[1]
+    # On a CPU, grid_sample gives each batch item to one thread, so the points are dealt out as a batch.
+    batch = 1 if values.is_cuda else torch.get_num_threads()
+    if count % batch:
+        points = functional.pad(points, (0, -count % batch))
+    source = (values - outside if outside else values).reshape(1, -1, *values.shape[-3:])
+    found = functional.grid_sample(
+        source.expand(batch, -1, -1, -1, -1),
+        points.T.unflatten(0, (batch, 1, 1, -1)),
+        padding_mode="border" if outside is None else "zeros",
+        align_corners=False,
+    )
+    found = found.transpose(0, 1).reshape(source.shape[1], -1)[:, :count]
+    found = found.reshape(*values.shape[:-3], *coordinates.shape[1:])
+    return found + outside if outside else found
+
+
+def resample(values: Tensor, source: Grid, target: Grid, outside: float | None = None) -> Tensor:
+    """Interpolate linearly onto another grid. Where the axes are parallel, larger voxels average the smaller ones."""
+    steps = np.linalg.inv(source.affine) @ target.affine
+    if np.abs(steps[:3, :3] - np.diag(np.diag(steps)[:3])).max() > 1e-6:
+        matrix = tensor(to_unit_cube(source) @ target.affine, values.device)
+        return sample(values, lattice(target.shape, matrix), outside)
+    bands = [Band.of(weights, values.device) for weights in interpolation_weights(source, target, outside is None)]
+    return along_axes(values - outside, bands).add_(outside) if outside else along_axes(values, bands)
+
+
+def interpolation_weights(source: Grid, target: Grid, clamp: bool = True) -> list[Array]:
+    """For each of x, y and z, the matrix that reads a grid at the voxels of a parallel one."""
+    steps, matrices = np.linalg.inv(source.affine) @ target.affine, []
+    for axis, count in enumerate(source.size):
+        at = steps[axis, 3] + steps[axis, axis] * np.arange(target.size[axis])
+        distance = np.abs(np.clip(at, 0, count - 1)[:, None] - np.arange(count))
+        weights = np.clip((max(abs(steps[axis, axis]), 1) + 1) / 2 - distance, 0, 1)
+        weights /= weights.sum(1, keepdims=True)
+        matrices.append(weights if clamp else weights * np.clip(np.minimum(at + 1, count - at), 0, 1)[:, None])
+    return matrices
+
+
+def blur(values: Tensor, grid: Grid, sigma_mm: ArrayLike) -> Tensor:
+    """Gaussian blur. Weights are renormalised at the edges."""
+    sigmas = (np.asarray(sigma_mm) / grid.spacing_mm).tolist()
+    sizes = values.shape[:-4:-1]
+    return along_axes(values, [_gaussian(n, s, values.device) for n, s in zip(sizes, sigmas, strict=True)])
+
+
+def dilate(mask: Tensor, grid: Grid, margin_mm: ArrayLike) -> Tensor:
+    """Grow a mask by a box, rounded to whole voxels."""
+    reach = np.rint(np.asarray(margin_mm) / grid.spacing_mm).astype(int).tolist()
+    for axis, steps in enumerate(reach):
+        grown, length = mask.clone(), mask.shape[-1 - axis]
+        for step in range(1, min(steps, length - 1) + 1):
+            for to, origin in ((0, step), (step, 0)):
+                grown.narrow(-1 - axis, to, length - step).logical_or_(mask.narrow(-1 - axis, origin, length - step))
+        mask = grown
+    return mask
+
+
+def erode(mask: Tensor, grid: Grid, margin_mm: ArrayLike) -> Tensor:
+    """Shrink a mask by a box. The grid's own faces do not eat into it."""
+    return ~dilate(~mask, grid, margin_mm)
+
+
+@lru_cache(maxsize=256)
+def _gaussian(count: int, sigma: float, device: torch.device) -> Band:
+    distance = np.abs(np.arange(count)[:, None] - np.arange(count)) / max(sigma, 1e-3)
+    # Cut at 4 sigma: smaller weights lead to denormal numbers, which are slow.
+    weights = np.exp(-0.5 * np.minimum(distance, 5) ** 2) * (distance <= 4)
+    return Band.of(weights / weights.sum(1, keepdims=True), device)

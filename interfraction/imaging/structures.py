@@ -1,0 +1,43 @@
+"""Structures as stacks of closed planar contours."""
+
+import hashlib
+from dataclasses import dataclass
+
+from interfraction.imaging.grid import Array
+
+Colour = tuple[int, int, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """One region of interest. Contours are (n, 3) points in mm, and combine by the even-odd rule on each plane."""
+
+    name: str
+    contours: tuple[Array, ...]
+    kind: str = ""  # RT ROI Interpreted Type
+    colour: Colour = (255, 200, 0)
+    note: str = ""
+    slab_mm: float | None = None  # the thickness of each plane, where the planes' own pitch would mislead
+
+
+@dataclass(frozen=True, eq=False)
+class StructureSet:
+    structures: tuple[Structure, ...]
+    frame_uid: str
+
+    def __getitem__(self, name: str) -> Structure:
+        return {structure.name: structure for structure in self.structures}[name]
+
+    @property
+    def contoured(self) -> tuple[Structure, ...]:
+        return tuple(structure for structure in self.structures if structure.contours)
+
+    @property
+    def digest(self) -> str:
+        """The same for two exports of the same contours."""
+        digest = hashlib.sha256(self.frame_uid.encode())
+        for structure in self.contoured:
+            digest.update(structure.name.encode(errors="replace"))
+            for contour in structure.contours:
+                digest.update((contour * 100).round().astype("<i4").tobytes())
+        return digest.hexdigest()

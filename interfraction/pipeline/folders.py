@@ -1,0 +1,79 @@
+"""Finding a scan or a plan in a folder."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydicom import Dataset
+
+from interfraction.dicom.files import find_files, naming, read_file
+from interfraction.dicom.header import Kind, read_header
+from interfraction.dicom.reg import Reg, read_reg
+from interfraction.dicom.rtplan import read_rtplan
+from interfraction.dicom.rtstruct import RtStruct, read_rtstruct
+from interfraction.dicom.series import Series, read_series
+from interfraction.errors import InputError, NotDicomError
+
+
+@dataclass
+class Folder:
+    """The DICOM objects below a path, parsed and not yet decoded."""
+
+    path: Path
+    images: dict[str, list[Dataset]] = field(default_factory=lambda: defaultdict(list))
+    others: dict[Kind, list[tuple[Path, Dataset]]] = field(default_factory=lambda: defaultdict(list))
+
+    @classmethod
+    def read(cls, path: Path) -> "Folder":
+        folder = cls(path)
+        for file in find_files([path]):
+            try:
+                dataset = read_file(file)
+            except NotDicomError:
+                continue
+            with naming(file):
+                header = read_header(dataset)
+            if header.kind is Kind.CT:
+                folder.images[header.series_uid].append(dataset)
+            else:
+                folder.others[header.kind].append((file, dataset))
+        return folder
+
+    def series(self, among: tuple[str, ...] = ()) -> Series:
+        """The folder's one CT series, or its one of those named."""
+        with naming(self.path):
+            if not self.images:
+                raise InputError("No CT images are there.")
+            wanted = [uid for uid in self.images if uid in among or not among]
+            if not wanted:
+                raise InputError("The structure set was drawn on another CT series than the one there.")
+            # Our own synthetic CT may have been written below the folder by an earlier run.
+            wanted = [uid for uid in wanted if not read_header(self.images[uid][0]).is_ours] or wanted
+            first = read_series(self.images[wanted[0]])
+            if any(read_series(self.images[uid]).digest != first.digest for uid in wanted[1:]):
+                raise InputError(f"{len(wanted)} different CT series are there; give a folder with one.")
+            return first
+
+    def regs(self) -> list[Reg]:
+        regs = []
+        for file, dataset in self.others[Kind.REGISTRATION]:
+            with naming(file):
+                regs.append(read_reg(dataset))
+        return regs
+
+    def rtstruct(self) -> RtStruct:
+        """The folder's one structure set with contours, or the one that its RT Plan names."""
+        found = {}
+        for file, dataset in self.others[Kind.STRUCTURES]:
+            with naming(file):
+                rtstruct = read_rtstruct(dataset)
+            if rtstruct.structures.contoured and not rtstruct.header.is_ours:
+                found[rtstruct.header.uid, rtstruct.structures.digest] = rtstruct
+        with naming(self.path):
+            named = {read_rtplan(dataset).structure_set_uid for _, dataset in self.others[Kind.PLAN]}
+            keys = [key for key in found if key[0] in named] or list(found)
+            if not keys:
+                raise InputError("No structure set with contours is there; a plan is a CT with its RTSTRUCT.")
+            if len({digest for _, digest in keys}) > 1:
+                raise InputError(f"{len(keys)} different structure sets are there; leave the plan's own.")
+            return found[keys[0]]

@@ -1,0 +1,57 @@
+"""A plan: a CT with its structure set, and everything that can be worked out before any scan arrives."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from interfraction.dicom.rtstruct import RtStruct, require_drawn_on
+from interfraction.dicom.series import Series
+from interfraction.errors import InputError
+from interfraction.protocols import Matched, Protocol, match_structures
+from interfraction.registration.rigid import Detail
+from interfraction.registration.working import Working
+from interfraction.segmentation.propagate import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    ct: Series
+    protocol: Protocol
+    structures: tuple[tuple[Matched, Shape], ...]
+    not_contoured: tuple[str, ...]  # ROIs that the plan names and does not draw
+    working: Working
+    detail: Detail
+
+    @property
+    def device(self) -> torch.device:
+        return self.working.hu.device
+
+
+def prepare_plan(
+    ct: Series,
+    rtstruct: RtStruct,
+    protocols: Iterable[Protocol],
+    device: torch.device,
+    choices: Mapping[str, str] | None = None,
+) -> Plan:
+    if ct.header.is_ours:
+        raise InputError("The planning CT is a synthetic CT; give the CT that the plan was made on.")
+    require_drawn_on(rtstruct, ct, "the planning CT")
+    if absent := set(rtstruct.image_uids) - ct.image_uids:
+        raise InputError(f"The planning CT lacks {len(absent)} of its structure set's slices; send the series again.")
+    drawn, grid = rtstruct.structures.contoured, ct.volume.grid
+    if not drawn:
+        raise InputError("The plan's structure set has no contours.")
+    protocol, matches = match_structures([(item.name, item.kind) for item in drawn], protocols, choices)
+    structures = []
+    for match, structure in zip(matches, drawn, strict=True):
+        heights = grid.to_index([contour[0] for contour in structure.contours])[:, 2]
+        if match.is_measured and (np.abs(heights - (grid.shape[0] - 1) / 2) > grid.shape[0] / 2 + 1).any():
+            raise InputError(f"{structure.name!r} is drawn beyond the planning CT's slices; send the series again.")
+        renamed = replace(structure, name=match.name, colour=match.organ.colour or structure.colour, note="")
+        structures.append((match, Shape.of(renamed, grid, device)))
+    working = Working.of_planning_ct(ct.volume, device)
+    empty = tuple(item.name for item in rtstruct.structures.structures if not item.contours)
+    return Plan(ct, protocol, tuple(structures), empty, working, Detail.of(working))

@@ -1,0 +1,92 @@
+"""The protocol file format."""
+
+import tomllib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from interfraction.errors import SettingsError
+
+Levels = tuple[float, float]  # warning, action
+
+
+@dataclass(frozen=True)
+class Organ:
+    aliases: tuple[str, ...] = ()
+    colour: tuple[int, int, int] | None = None
+    stiffness: float = 1.0  # resistance to deformation, relative to the tissue around it
+    mobile: bool = True  # whether the finest levels of registration must cover it
+    volume_loss_percent: Levels | None = None
+    volume_gain_percent: Levels | None = None
+    shift_mm: Levels | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    site: str
+    label: str
+    recognised_by: tuple[str, ...] = ()
+    stiffness: float = 1.0
+    target: Organ = field(default_factory=Organ)  # for any GTV or CTV
+    organs: dict[str, Organ] = field(default_factory=dict)
+
+
+def _list_of(value: Any, kind: Any, count: int | None = None) -> bool:
+    return isinstance(value, list) and all(isinstance(v, kind) for v in value) and count in (None, len(value))
+
+
+Rule = tuple[Callable[[Any], bool], str]
+_NAMES: Rule = (lambda v: _list_of(v, str), "a list of names")
+_TABLE: Rule = (lambda v: isinstance(v, dict), "a table")
+_STIFFNESS: Rule = (lambda v: isinstance(v, int | float) and 0.1 <= v <= 20, "a number from 0.1 to 20")
+_LEVELS: Rule = (lambda v: _list_of(v, int | float, 2) and 0 < v[0] <= v[1], "[warning, action], above 0 and rising")
+_ORGAN_KEYS: dict[str, Rule] = {
+    "aliases": _NAMES,
+    "colour": (lambda v: _list_of(v, int, 3) and min(v) >= 0 and max(v) < 256, "[red, green, blue], from 0 to 255"),
+    "stiffness": _STIFFNESS,
+    "mobile": (lambda v: isinstance(v, bool), "true or false"),
+    "volume_loss_percent": _LEVELS,
+    "volume_gain_percent": _LEVELS,
+    "shift_mm": _LEVELS,
+}
+_PROTOCOL_KEYS: dict[str, Rule] = {
+    "label": (lambda v: isinstance(v, str), "text"),
+    "recognised_by": _NAMES,
+    "stiffness": _STIFFNESS,
+    "target": _TABLE,
+    "organs": _TABLE,
+}
+
+
+def load_protocols(folder: Path | None = None) -> dict[str, Protocol]:
+    """The built-in protocols by site. A file in `folder` adds a site, or replaces the one of the same name."""
+    paths = [path for place in (Path(__file__).parent, folder) if place for path in sorted(place.glob("[!.]*.toml"))]
+    return {path.stem: _read(path) for path in paths}
+
+
+def _read(path: Path) -> Protocol:
+    try:
+        table = _checked(tomllib.loads(path.read_text("utf-8-sig")), _PROTOCOL_KEYS, "")
+        organs = {
+            name: Organ(**_checked(organ, _ORGAN_KEYS, f"organs.{name}."))
+            for name, organ in table.pop("organs", {}).items()
+        }
+        if not table.get("recognised_by") or not set(table["recognised_by"]) <= set(organs):
+            raise ValueError("recognised_by must name at least one of the protocol's organs, and nothing else")
+        target = Organ(**_checked(table.pop("target", {}), _ORGAN_KEYS, "target."))
+        return Protocol(path.stem, table.pop("label", path.stem), target=target, organs=organs, **table)
+    except (OSError, ValueError) as error:
+        raise SettingsError(f"{path}: {error}.") from error
+
+
+def _checked(table: Any, rules: dict[str, Rule], prefix: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise ValueError(f"{prefix[:-1]} must be a table")
+    for key, value in table.items():
+        if key not in rules:
+            raise ValueError(f"{prefix}{key} is unknown; the keys are {', '.join(rules)}")
+        is_valid, expected = rules[key]
+        if not is_valid(value):
+            raise ValueError(f"{prefix}{key} must be {expected}")
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in table.items()}

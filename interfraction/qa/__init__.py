@@ -1,0 +1,1 @@
+"""Overlap and distance metrics, Bland-Altman statistics, findings and action levels."""

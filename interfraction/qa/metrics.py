@@ -1,0 +1,82 @@
+"""Size, overlap and surface distance of structures."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import cKDTree
+
+from interfraction.imaging.grid import Array, Grid, Volume
+from interfraction.imaging.raster import mask_of, occupancy_of
+from interfraction.imaging.structures import Structure
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A structure against a reference. Distances are None if either covers no voxel centre."""
+
+    volume_cc: float
+    reference_volume_cc: float
+    centroid_shift_mm: float
+    shift_lps_mm: tuple[float, ...]  # from the reference: left, posterior, superior
+    dice: float | None
+    jaccard: float | None
+    smbd_mm: float | None = None  # the mean of the two directed mean distances
+    msd_mm: float | None = None  # the mean over both surfaces' voxels together
+    rms_mm: float | None = None  # the root mean square over both surfaces' voxels together
+    hd95_mm: float | None = None  # the larger of the two directed 95th percentiles
+
+
+def volume_and_centroid(structure: Structure, grid: Grid) -> tuple[float, Array]:
+    """Volume in cc and centroid in mm, from partial voxels, so that they hardly depend on the grid."""
+    occupancy = occupancy_of(structure, grid)
+    rows = occupancy.array.sum(2, dtype=float)
+    profiles = occupancy.array.sum((0, 1), dtype=float), rows.sum(0), rows.sum(1)
+    total = float(rows.sum())
+    if total <= 0:
+        return 0.0, np.concatenate(structure.contours).mean(0)
+    return total * grid.voxel_cc, occupancy.grid.to_mm([p @ np.arange(len(p)) / total for p in profiles])
+
+
+def compare(structure: Structure, reference: Structure, grid: Grid) -> Comparison:
+    """Overlap is counted, and surfaces are found, at the voxel centres of `grid`."""
+    (volume_cc, centroid), (reference_cc, reference_centroid) = (
+        volume_and_centroid(item, grid) for item in (structure, reference)
+    )
+    shift = centroid - reference_centroid
+    a, b = mask_of(structure, grid), mask_of(reference, grid)
+    size_a, size_b = int(np.count_nonzero(a.array)), int(np.count_nonzero(b.array))
+    common = int(np.count_nonzero(a.array & b.on(a.grid)))
+    return Comparison(
+        volume_cc,
+        reference_cc,
+        float(np.linalg.norm(shift)),
+        tuple(shift.tolist()),
+        2 * common / (size_a + size_b) if size_a + size_b else None,
+        common / (size_a + size_b - common) if size_a + size_b else None,
+        *(_distances(_surface_mm(a), _surface_mm(b)) if size_a and size_b else ()),
+    )
+
+
+def _surface_mm(mask: Volume) -> Array:
+    """The centres of the voxels that have a face to the outside. The mask has an empty rim."""
+    inside = mask.array
+    surface = inside[1:-1, 1:-1, 1:-1] & ~(
+        (inside[:-2, 1:-1, 1:-1] & inside[2:, 1:-1, 1:-1])
+        & (inside[1:-1, :-2, 1:-1] & inside[1:-1, 2:, 1:-1])
+        & (inside[1:-1, 1:-1, :-2] & inside[1:-1, 1:-1, 2:])
+    )
+    return mask.grid.to_mm(np.argwhere(surface)[:, ::-1] + 1)
+
+
+def _distances(a: Array, b: Array) -> tuple[float, float, float, float]:
+    there, back = (
+        cKDTree(to, leafsize=32, balanced_tree=False, compact_nodes=False).query(start, workers=-1)[0]
+        for start, to in ((a, b), (b, a))
+    )
+    both = np.concatenate([there, back])
+    return (
+        float(there.mean() + back.mean()) / 2,
+        float(both.mean()),
+        float(np.sqrt(np.mean(both**2))),
+        float(max(np.percentile(there, 95), np.percentile(back, 95))),
+    )

@@ -1,0 +1,39 @@
+"""Removing a CBCT's shading with the planning CT as a guide."""
+
+import torch
+from torch import Tensor
+
+from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.grid import AIR_HU
+from interfraction.imaging.resample import blur, erode, resample
+from interfraction.registration.working import Working, WorkingCbct
+
+SOFT_TISSUE_HU = (-200, 150)
+SMOOTHING_MM, FILLING_MM = 15.0, 30.0
+
+
+class Shading:
+    """The smooth gain that makes the CBCT's soft tissue as bright as the CT's, refined as the two come into line."""
+
+    def __init__(self, cbct: WorkingCbct) -> None:
+        self._cbct = cbct
+        self._grid = grid = cbct.grid.with_spacing(4.0)
+        usable = erode(cbct.body, cbct.grid, (4, 4, 0)) & (cbct.depth_mm > 3)
+        self._density, inside = resample(torch.stack([cbct.hu - AIR_HU, usable.float()]), cbct.grid, grid)
+        self._usable = inside > 0.9
+        self._gain: Tensor | None = None
+
+    def corrected(self, ct: Working, deformation: Deformation) -> Tensor:
+        """The CBCT's HU, on its working grid."""
+        planned = deformation.warp(ct.hu, ct.grid, self._grid, AIR_HU)
+        soft = self._usable & (planned > SOFT_TISSUE_HU[0]) & (planned < SOFT_TISSUE_HU[1])
+        planned -= AIR_HU
+        # Today's gas and misplaced bone are outliers; the first pass must allow for the shading itself.
+        gain, tolerances_hu = (torch.ones_like(planned), (400, 200)) if self._gain is None else (self._gain, (200,))
+        for tolerance_hu in tolerances_hu:
+            agreeing = soft & ((self._density * gain - planned).abs() < tolerance_hu)
+            near = blur(torch.stack([planned, self._density]) * agreeing, self._grid, SMOOTHING_MM)
+            wanted, found = near + 0.02 * blur(near, self._grid, FILLING_MM) + 1e-3
+            gain = wanted / found
+        self._gain = gain
+        return (self._cbct.hu - AIR_HU) * resample(gain, self._grid, self._cbct.grid) + AIR_HU

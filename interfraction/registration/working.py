@@ -1,0 +1,75 @@
+"""Copies of the two scans at the resolution that registration needs, cut down to the patient."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from skimage.filters import threshold_otsu
+from torch import Tensor
+
+from interfraction.errors import InputError
+from interfraction.imaging.body import body_of
+from interfraction.imaging.field_of_view import FieldOfView, find_field_of_view
+from interfraction.imaging.grid import AIR_HU, Grid, Volume
+from interfraction.imaging.resample import resample, tensor
+
+WORKING_MM = 2.0
+LARGEST_EXTENT_MM = (1000, 1000, 2200)
+TYPICAL_TISSUE_HU = -10.0  # the median of fat and muscle together
+
+
+@dataclass(frozen=True, eq=False)
+class Working:
+    hu: Tensor
+    body: Tensor
+    grid: Grid
+
+    def cropped(self, window: Grid) -> "Working":
+        window = self.grid.overlap(window)
+        part = self.grid.slices_of(window)
+        return Working(self.hu[part].contiguous(), self.body[part].contiguous(), window)
+
+    @classmethod
+    def of_planning_ct(cls, ct: Volume, device: torch.device) -> "Working":
+        hu, grid = _shrunk(ct, device)
+        body = body_of(hu > -450, grid)
+        if not body.any():
+            raise InputError("The planning CT shows no patient; send it again.")
+        return cls(hu, body, grid).cropped(grid.around_mask(body.cpu().numpy(), 10))
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingCbct(Working):
+    """`hu` is scaled so that soft tissue reads about right on average; its shading is still there."""
+
+    field_of_view: FieldOfView
+    depth_mm: Tensor  # within the field of view
+
+    @classmethod
+    def of(cls, cbct: Volume, device: torch.device) -> Self:
+        hu, grid = _shrunk(cbct, device)
+        field_of_view = find_field_of_view(cbct)
+        few = hu[::2, ::3, ::3].clamp(max=300).cpu().numpy().ravel()
+        tissue = few[few > threshold_otsu(few)]
+        if not len(tissue) or not -700 < np.median(tissue) <= 300:
+            raise InputError("The scan shows no patient; check the acquisition and its rescale values.")
+        hu = (hu - AIR_HU) * float((TYPICAL_TISSUE_HU - AIR_HU) / (np.median(tissue) - AIR_HU)) + AIR_HU
+        body = body_of(hu > -550, grid)
+        if body.sum() * grid.voxel_cc < 100:
+            raise InputError("The scan shows no patient; check the acquisition and send it again.")
+        part = Working(hu, body, grid).cropped(grid.around_mask(body.cpu().numpy(), 16))
+        return cls(part.hu, part.body, part.grid, field_of_view, field_of_view.depth_mm(part.grid, device))
+
+
+def _shrunk(volume: Volume, device: torch.device) -> tuple[Tensor, Grid]:
+    if (volume.grid.size * volume.grid.spacing_mm > LARGEST_EXTENT_MM).any():
+        raise InputError("The scan is wider than 1 m or longer than 2.2 m; check its pixel spacing and positions.")
+    grid = volume.grid.with_spacing((WORKING_MM, WORKING_MM, max(WORKING_MM, volume.grid.spacing_mm[2])))
+    # In-plane first, a few slices at a time, so that the full scan is never held as floats.
+    flat = volume.grid.with_spacing((WORKING_MM, WORKING_MM, volume.grid.spacing_mm[2]))
+    planes = [
+        resample(tensor(volume.array[part], device), source, target)
+        for (part, source), (_, target) in zip(volume.grid.slabs(), flat.slabs(), strict=True)
+    ]
+    return resample(torch.cat(planes), flat, grid), grid

@@ -1,0 +1,1 @@
+"""Contours for the day's scan."""

@@ -1,0 +1,1 @@
+"""Running everything as one process tree."""

@@ -1,0 +1,80 @@
+"""The demo: two generated courses, sent to the running node."""
+
+import tempfile
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from rich.progress import Progress
+
+from interfraction.db import Database, views
+from interfraction.db.erase import erase_patient
+from interfraction.db.models import State
+from interfraction.dicom.files import find_files, read_file
+from interfraction.dicom_node.importing import import_files
+from interfraction.dicom_node.scu import send
+from interfraction.errors import InputError
+from interfraction.pipeline.generated import GeneratedCourse
+from interfraction.service.supervisor import Services
+from interfraction.settings import LOOPBACK
+
+# Each day's organ volumes against the plan's: a bladder that is filled less and less, and a stomach that grows.
+COURSES = {
+    "pelvis": [
+        {"Bladder": bladder, "Rectum": rectum}
+        for bladder, rectum in (
+            (1.1, 1),
+            (0.95, 1.15),
+            (1, 0.85),
+            (0.8, 1.1),
+            (0.7, 0.95),
+            (0.55, 1.2),
+            (0.45, 1),
+            (0.35, 1.1),
+        )
+    ],
+    "pancreas": [{"Stomach": stomach} for stomach in (1.0, 0.85, 1.2, 1.45, 1.9)],
+}
+REVIEWED_DAYS = (1, 2, 3, 5, 7)
+
+
+def play_demo(services: Services, bar: Progress) -> None:
+    """Send each course's plan and days, the last of them today, and wait for the results."""
+    home, now = services.home, datetime.now()
+    database, node = Database(home), home.settings.node
+    total = sum(map(len, COURSES.values()))
+
+    def deliver(folder: Path) -> None:
+        send(map(read_file, find_files([folder])), LOOPBACK, node.port, node.ae_title, node.ae_title)
+
+    def count_finished() -> int:
+        with database.read() as session:
+            scans = [s for s in views.all_scans(session) if s.series.patient.dicom_id.startswith(views.DEMO_PREFIX)]
+            return sum(scan.state in (State.DONE, State.FAILED, State.HELD) and scan.series.is_cbct for scan in scans)
+
+    with tempfile.TemporaryDirectory(dir=home.run) as scratch:
+        courses = {}
+        for seed, site in enumerate(COURSES):
+            patient_id = f"{views.DEMO_PREFIX}{seed + 1}"
+            with suppress(InputError):
+                erase_patient(database, patient_id)
+            courses[site] = GeneratedCourse(site, patient_id, seed, now - timedelta(days=20), Path(scratch) / site)
+        services.wait_until_ready()
+        with bar:
+            sent, finished = (bar.add_task(words, total=total) for words in ("Scans sent", "Scans contoured"))
+            for site, course in courses.items():
+                deliver(course.plan)
+                for number, fillings in enumerate(COURSES[site], start=1):
+                    acquired_at = now - timedelta(days=len(COURSES[site]) - number)
+                    day = course.day(f"fx{number}", acquired_at, fillings, with_reg=site == "pelvis")
+                    deliver(day.cbct)
+                    if number in REVIEWED_DAYS:
+                        import_files(database, [day.truth], reviewed_by="simulation")
+                    bar.advance(sent)
+                    bar.update(finished, completed=count_finished())
+            while (count := count_finished()) < total:
+                bar.update(finished, completed=count)
+                services.revive()
+                time.sleep(0.5)
+    services.say(f"All {total} simulated scans have been through. The dashboard stays up until Ctrl-C.")

@@ -1,0 +1,84 @@
+"""The four processes of a running installation: `python -m interfraction.service.parts NAME`."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+
+import httpx
+
+from interfraction.errors import InterfractionError
+from interfraction.flows.environment import api_url, configure_prefect
+from interfraction.settings import LOOPBACK, Home
+
+
+def _node(home: Home, on_ready: Callable[[], None]) -> None:
+    from interfraction.db import Database
+    from interfraction.dicom_node.clerk import Clerk
+    from interfraction.dicom_node.scp import listen
+
+    clerk = Clerk(Database(home))
+    listen(home)
+    on_ready()
+    clerk.run(threading.Event())
+
+
+def _prefect(home: Home, on_ready: Callable[[], None]) -> None:
+    configure_prefect(home)
+    from interfraction.flows.server import serve_prefect
+
+    threading.Thread(target=_wait_for, args=(f"{api_url(home)}/health", on_ready), daemon=True).start()
+    serve_prefect(home)
+
+
+def _worker(home: Home, on_ready: Callable[[], None]) -> None:
+    configure_prefect(home)
+    from interfraction.flows.worker import serve_worker
+
+    serve_worker(lambda: _wait_for(f"{api_url(home)}/health"), on_ready)
+
+
+def _dashboard(home: Home, on_ready: Callable[[], None]) -> None:
+    from interfraction.dashboard.server import serve_dashboard
+
+    url = f"http://{LOOPBACK}:{home.settings.dashboard.port}/_stcore/health"
+    threading.Thread(target=_wait_for, args=(url, on_ready), daemon=True).start()
+    serve_dashboard(home)
+
+
+PARTS = {"node": _node, "prefect": _prefect, "worker": _worker, "dashboard": _dashboard}
+
+
+def _wait_for(url: str, then: Callable[[], object] = str) -> None:
+    with httpx.Client(trust_env=False, timeout=2) as client:
+        while True:
+            try:
+                client.get(url).raise_for_status()
+                break
+            except httpx.HTTPError:
+                time.sleep(0.2)
+    then()
+
+
+def _end_with_parent() -> None:
+    """Standard input closes when the supervisor dies, however it dies."""
+    while os.read(0, 1):
+        pass
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def main(name: str) -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    try:
+        home = Home()
+        PARTS[name](home, (home.run / f"{name}.ready").touch)
+    except InterfractionError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

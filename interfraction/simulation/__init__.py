@@ -1,0 +1,1 @@
+"""Generated patients, their days of treatment and their CBCTs."""

@@ -1,0 +1,135 @@
+"""Painting anatomy from simple solids."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from scipy.interpolate import CubicSpline
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from interfraction.imaging.grid import AIR_HU, Array, Grid
+from interfraction.imaging.resample import blur, lattice, resample, tensor
+
+FAT_HU, MUSCLE_HU, MARROW_HU, CORTEX_HU = -100, 45, 220, 800
+WOBBLE_MM = 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class Anatomy:
+    """A patient on one day: a CT, and the share of each voxel that each structure fills."""
+
+    hu: Tensor
+    structures: dict[str, Tensor]
+    grid: Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """Part of a solid: opposite corners of a box around it, and its signed distance at points (3, z, y, x)."""
+
+    box_mm: Array
+    distance_mm: Callable[[Tensor], Tensor]
+
+
+Solid = list[Piece]
+
+
+def smooth_noise(
+    grid: Grid, scale_mm: float, channels: int, random: np.random.Generator, device: torch.device
+) -> Tensor:
+    """Random fields of about unit spread that vary over `scale_mm`."""
+    coarse = grid.with_spacing(scale_mm / 2)
+    noise = blur(tensor(random.normal(size=(channels, *coarse.shape)), device), coarse, scale_mm / 2)
+    return resample(noise / noise.std(), coarse, grid)
+
+
+def ellipsoid(centre: ArrayLike, radii: ArrayLike, turn_degrees: ArrayLike = (0, 0, 0), power: float = 2) -> Solid:
+    """A `power` above 2 squares the solid off."""
+    middle, half = np.asarray(centre, float), np.broadcast_to(np.asarray(radii, float), 3)
+    axes = Rotation.from_euler("xyz", turn_degrees, degrees=True).as_matrix()
+
+    def distance_mm(points: Tensor) -> Tensor:
+        offset = points - tensor(middle, points.device)[:, None, None, None]
+        scaled = torch.einsum("ij,jzyx->izyx", tensor((axes / half).T, points.device), offset)
+        radius = scaled.abs().pow(power).sum(0).pow(1 / power).clamp(min=1e-3)
+        return (radius - 1) * (offset.square().sum(0).sqrt() / radius).clamp(min=half.min())
+
+    reach = np.abs(axes) @ half
+    return [Piece(np.array([middle - reach, middle + reach]), distance_mm)]
+
+
+def tube(path: ArrayLike, radii: ArrayLike) -> Solid:
+    """A smooth tube through some points, with a radius at each or one for all."""
+    knots = np.asarray(path, float)
+    table = np.column_stack([knots, np.broadcast_to(np.asarray(radii, float), len(knots))])
+    along = CubicSpline(np.arange(len(table)), table)(np.linspace(0, len(table) - 1, 3 * len(table) - 2))
+    return [_segment(a, b) for a, b in pairwise(along)]
+
+
+def _segment(a: Array, b: Array) -> Piece:
+    def distance_mm(points: Tensor) -> Tensor:
+        start, step = (tensor(v[:3], points.device)[:, None, None, None] for v in (a, b - a))
+        share = (((points - start) * step).sum(0) / step.square().sum().clamp(min=1e-6)).clamp(0, 1)
+        return (points - start - share * step).square().sum(0).sqrt() - (a[3] + share * (b[3] - a[3]))
+
+    reach = max(a[3], b[3])
+    return Piece(np.array([np.minimum(a, b)[:3] - reach, np.maximum(a, b)[:3] + reach]), distance_mm)
+
+
+class Canvas:
+    """Later solids cover earlier ones. Space is scaled and gently bent, so that no two patients are alike."""
+
+    def __init__(self, grid: Grid, random: np.random.Generator, device: torch.device) -> None:
+        self.grid, self.random = grid, random
+        self._scale = random.uniform(0.93, 1.05, 3)
+        unscaled = tensor(np.diag([*1 / self._scale, 1]) @ grid.affine, device)
+        self._points = lattice(grid.shape, unscaled, WOBBLE_MM * smooth_noise(grid, 45, 3, random, device).clamp(-2, 2))
+        self._hu = torch.full(grid.shape, float(AIR_HU), device=device)
+        self._structures: dict[str, Tensor] = {}
+
+    def paint(self, solid: Solid, hu: float, name: str | None = None, wall: tuple[float, float] | None = None) -> None:
+        """Fill a solid. `wall` is the thickness in mm and the HU of its outer layer. Only the BODY may lie in air."""
+        window = self._window(solid)
+        if window.is_empty:
+            return
+        part = self.grid.slices_of(window)
+        distance_mm = self._hu.new_full(window.shape, 100.0)
+        for piece in solid:
+            if not (box := window.overlap(self._window([piece]))).is_empty:
+                near = distance_mm[window.slices_of(box)]
+                near.clamp_(max=piece.distance_mm(self._points[:, *self.grid.slices_of(box)]))
+        edge_mm = float(self.grid.spacing_mm.mean())
+        share = (0.5 - distance_mm / edge_mm).clamp(0, 1)
+        if name != "BODY":
+            share *= self._structures["BODY"][part]
+            for other in self._structures.keys() - {"BODY", name}:
+                self._structures[other][part] *= 1 - share
+        value = torch.full_like(share, hu)
+        if wall:
+            value += (wall[1] - hu) * (0.5 + (distance_mm + wall[0]) / edge_mm).clamp(0, 1)
+        self._hu[part] += (value - self._hu[part]) * share
+        if name:
+            self._structures.setdefault(name, torch.zeros_like(self._hu))[part].clamp_(min=share)
+
+    def bone(self, solid: Solid, name: str | None = None) -> None:
+        self.paint(solid, MARROW_HU, name, (2.5, CORTEX_HU))
+
+    def wander(self, low: Sequence[float], high: Sequence[float], points: int) -> Array:
+        """A random walk within a box, for a loop of bowel."""
+        path = [self.random.uniform(low, high)]
+        while len(path) < points:
+            step = self.random.normal(size=3)
+            path.append(np.clip(path[-1] + 32 * step / np.linalg.norm(step), low, high))
+        return np.array(path)
+
+    def finish(self) -> Anatomy:
+        texture = smooth_noise(self.grid, 7, 1, self.random, self._hu.device)[0]
+        return Anatomy(self._hu + 9 * texture * self._structures["BODY"], self._structures, self.grid)
+
+    def _window(self, solid: Solid) -> Grid:
+        corners = np.concatenate([piece.box_mm for piece in solid]) * self._scale
+        return self.grid.overlap(self.grid.around(corners, 2 * WOBBLE_MM + 3))

@@ -1,0 +1,92 @@
+"""A synthetic CT from the deformed planning CT, with the day's gas and outline from the CBCT."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interfraction.imaging.body import body_of, lungs_of
+from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.grid import AIR_HU, Grid, Volume, transform_points
+from interfraction.imaging.resample import blur, dilate, resample, tensor
+from interfraction.registration.working import Working, WorkingCbct
+
+BEYOND_SCAN_MM = 30.0  # planning CT added at both ends, for scatter in a dose calculation
+RIM_MM = 4.0  # the CBCT is not believed this close to the edge of its field
+LARGEST_OUTLINE_CHANGE_MM = 20.0  # beyond what the registration has already followed
+# Scatter lightens gas in a CBCT and darkens the tissue around it, so both ends are pulled in.
+CBCT_GAS_HU, CBCT_TISSUE_HU = -700.0, -300.0
+FAT_HU, MUSCLE_HU = -110.0, 50.0
+
+
+@dataclass(frozen=True, eq=False)
+class DayChanges:
+    """What the deformed planning CT lacks, on a coarse grid in the scan's frame."""
+
+    share: Tensor  # how much of each voxel is replaced
+    replacement_hu: Tensor
+    outline_change: Tensor  # 1 where the body has been gained, -1 where it has been lost
+    body: Tensor
+    grid: Grid
+
+
+def find_changes(cbct: WorkingCbct, corrected_hu: Tensor, ct: Working, deformation: Deformation) -> DayChanges:
+    grid = _reach(cbct, ct, deformation)
+    stack = torch.stack([ct.hu - AIR_HU, ct.body.float()])
+    planned_hu, planned_body = deformation.warp(stack, ct.grid, grid, 0)
+    planned_hu, planned_body = planned_hu + AIR_HU, planned_body > 0.5
+    seen = resample(cbct.depth_mm - RIM_MM, cbct.grid, grid) > 0
+    today_hu = torch.where(seen, resample(corrected_hu, cbct.grid, grid, AIR_HU), planned_hu)
+
+    gas = ((CBCT_TISSUE_HU - today_hu) / (CBCT_TISSUE_HU - CBCT_GAS_HU)).clamp(0, 1)
+    coarse = grid.with_spacing(4.0)
+    coarse_hu, coarse_body = resample(torch.stack([planned_hu, planned_body.float()]), grid, coarse)
+    lungs = resample(lungs_of(coarse_hu, coarse_body > 0.5, coarse).float(), coarse, grid) > 0.5
+    near = dilate(planned_body, grid, (LARGEST_OUTLINE_CHANGE_MM,) * 2 + (0,))
+    body = body_of(torch.where(seen & ~lungs, (gas < 0.5) & near, planned_body), grid)
+
+    # Only where the two disagree about gas, so that elsewhere every HU is the CT's own.
+    planned_gas = (planned_hu / AIR_HU).clamp(0, 1)
+    differs = ((gas - planned_gas).abs() > 0.5) & seen & ~lungs
+    share = (2 * blur(dilate(differs, grid, 2).float(), grid, 1.5)).clamp(max=1) * (seen & ~lungs)
+    tissue_hu = torch.where(planned_hu > FAT_HU, planned_hu, today_hu.clamp(FAT_HU, MUSCLE_HU))
+    outside = ~dilate(body, grid, 2)
+    replacement_hu = torch.lerp(tissue_hu, torch.full_like(gas, AIR_HU), torch.where(outside, 1, gas))
+    outline_change = blur(body.float() - planned_body.float(), grid, 2)
+    return DayChanges(torch.where(outside, 1, share), replacement_hu, outline_change, body, grid)
+
+
+def synthesise(scan: Grid, ct: Volume, planned_body: Grid, deformation: Deformation, changes: DayChanges) -> Volume:
+    """The synthetic CT on the scan's own lattice, widened where the patient exceeds it."""
+    if np.abs(scan.affine[:3, :3] - np.diag(scan.spacing_mm)).max() > 1e-4:
+        scan = Grid.axial((1, 1, 1), scan.centre_mm, scan.spacing_mm, scan.frame_uid).around(scan.corners_mm)
+    patient = scan.around(changes.grid.around_mask(changes.body.cpu().numpy(), (6, 6, 0)).corners_mm)
+    start = scan.offset_of(patient)
+    stop = start + patient.size
+    grid = scan.window((*np.minimum(start[:2], 0), start[2]), (*np.maximum(stop, scan.size)[:2], stop[2]))
+    hu = np.full(grid.shape, AIR_HU, np.int16)
+    source = ct.grid.overlap(ct.grid.around(planned_body.corners_mm, 4))
+    planned = tensor(ct.array[ct.grid.slices_of(source)], changes.share.device).sub_(AIR_HU)
+    # Weighted by the share before interpolation, so that a replacement does not leak beyond its region.
+    patch = torch.stack([1 - changes.share, changes.share * (changes.replacement_hu - AIR_HU)])
+    for _, slab in patient.slabs():
+        kept, added = resample(patch, changes.grid, slab)
+        density = added.addcmul_(deformation.warp(planned, source, slab, 0), kept)
+        hu[grid.slices_of(slab)] = density.add_(AIR_HU).round_().clamp_(max=32767).short().cpu().numpy()
+    return Volume(hu, grid)
+
+
+def _reach(cbct: WorkingCbct, ct: Working, deformation: Deformation) -> Grid:
+    """The CBCT's working lattice, over the planned body, from just below the imaged slices to just above them."""
+    planned = cbct.grid.around(transform_points(np.linalg.inv(deformation.rigid), ct.grid.corners_mm))
+    both = cbct.grid.around(np.concatenate([planned.corners_mm, cbct.grid.corners_mm]))
+    field = cbct.field_of_view
+    ends = field.grid.to_mm([(*field.grid.size[:2] / 2, k) for k in np.flatnonzero(field.radii_mm)[[0, -1]]])
+    low, high = both.to_index(ends)[:, 2] + np.array([-1, 1]) * BEYOND_SCAN_MM / both.spacing_mm[2]
+    # Not into the planning CT's last few slices, which a tilted match cuts at a slant.
+    planned_ends = ct.grid.to_mm([(*ct.grid.size[:2] / 2, k) for k in (0, ct.grid.shape[0] - 1)])
+    first, last = np.sort(both.to_index(transform_points(np.linalg.inv(deformation.rigid), planned_ends))[:, 2])
+    imaged = both.to_index(ends)[:, 2]
+    low, high = min(max(low, first + 4), imaged[0]), max(min(high, last - 4), imaged[1])
+    return both.overlap(both.window((0, 0, round(low)), (*both.size[:2], round(high) + 1)))
