@@ -29,7 +29,7 @@ class Node(Section):
     host: str = LOOPBACK
     port: Port = 11112
     ae_title: AeTitle = "INTERFRACTION"
-    quiet_seconds: float = Field(3.0, ge=0.1, le=600)
+    quiet_seconds: float = Field(default=3.0, ge=0.1, le=600)
     cbct_models: tuple[Annotated[str, Field(min_length=1)], ...] = (
         "Patient Verification",
         "OBI Cone-beam CT",
@@ -58,9 +58,9 @@ class Settings(BaseSettings):
     prefect: Prefect = Prefect()
 
     @classmethod
-    def settings_customise_sources(
+    def settings_customise_sources(  # type: ignore[override]
         cls, _: type[BaseSettings], **sources: Any
-    ) -> tuple[PydanticBaseSettingsSource, ...]:  # type: ignore[override]
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
         """The file's values are passed to the constructor, and the environment overrides them."""
         return sources["env_settings"], sources["init_settings"]
 

@@ -28,7 +28,8 @@ def _agreement() -> None:
         st.caption(f"Contours accepted unchanged: {unchanged}. They agree by construction, and are left out.")
     if not organs:
         st.info(
-            "No edited or independently drawn contours have been reviewed yet. Add some with `interfraction import --reviewed`."
+            "No edited or independently drawn contours have been reviewed yet. "
+            "Add some with `interfraction import --reviewed`."
         )
         return
     if rows[0].patient_id.startswith(views.DEMO_PREFIX):
@@ -58,8 +59,9 @@ def _agreement() -> None:
         ),
     )
     st.caption(
-        "Differences are automatic minus reviewed; percentages are of the reviewed volume. Precision is the mean absolute "
-        "difference. p is from a one-sample t-test on the percentages. Limits and p treat each scan as independent."
+        "Differences are automatic minus reviewed; percentages are of the reviewed volume. Precision is the "
+        "mean absolute difference. p is from a one-sample t-test on the percentages. "
+        "Limits and p treat each scan as independent."
     )
 
 

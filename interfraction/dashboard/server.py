@@ -26,6 +26,6 @@ def serve_dashboard(home: Home) -> None:
         "theme.primaryColor": "#1f6feb",
     }
     # A request from a foreign origin would make Streamlit ask the internet for our address; no option stops that.
-    net_util.get_external_ip = net_util.get_internal_ip = lambda: None
+    net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
     bootstrap.load_config_options(options)
     bootstrap.run(str(Path(__file__).with_name("app.py")), False, [], options)

@@ -38,6 +38,7 @@ def received_sets(session: Session, patient: Patient) -> Sequence[StructureSet]:
 
 
 def set_of_object(session: Session, stored: StoredObject) -> StructureSet | None:
+    session.flush()
     return session.scalar(select(StructureSet).filter_by(object_id=stored.id))
 
 

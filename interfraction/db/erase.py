@@ -25,4 +25,5 @@ def erase_patient(database: Database, dicom_id: str) -> int:
             if (home.results / folder).exists():
                 shutil.rmtree(home.results / folder)
         session.execute(delete(Patient).filter_by(id=patient_id))
+    database.forget_deleted()
     return len(digests)

@@ -49,7 +49,7 @@ def scans_of_day(session: Session, day: date) -> list[Scan]:
         and_(Series.received_at >= start.astimezone(), Series.received_at < end.astimezone()),
         Scan.state != State.DONE,
     )
-    return sorted(session.scalars(_scans().where(wanted)).all()[::-1], key=urgency, reverse=True)
+    return sorted(session.scalars(_scans().where(wanted)), key=urgency)[::-1]
 
 
 def worst_severity(scan: Scan) -> int:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from pydicom import Dataset
-from pydicom.pixels import pixel_array
+from pydicom import Dataset, pixel_array
 
 from interfraction.dicom.files import parsing
 from interfraction.dicom.header import text

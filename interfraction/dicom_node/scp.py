@@ -7,7 +7,6 @@ from typing import Any
 from pydicom import Dataset, uid
 from pynetdicom import AE, _config, evt
 from pynetdicom.events import Event
-from pynetdicom.sop_class import Verification
 from pynetdicom.transport import ThreadedAssociationServer
 
 from interfraction.dicom.files import parse, require_whole
@@ -20,6 +19,7 @@ from interfraction.settings import Home
 logger = logging.getLogger(__name__)
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
+VERIFICATION = "1.2.840.10008.1.1"
 TRANSFER_SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 
 # pynetdicom's own log lines quote UIDs and data sets.
@@ -31,7 +31,7 @@ def listen(home: Home) -> ThreadedAssociationServer:
     node = home.settings.node
     entity = AE(node.ae_title)
     entity.maximum_pdu_size = 128 * 1024
-    for sop_class in (Verification, *KINDS):
+    for sop_class in (VERIFICATION, *KINDS):
         entity.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
     handlers: list[Any] = [(evt.EVT_C_STORE, _store, [home])]
     try:

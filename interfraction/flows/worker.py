@@ -11,7 +11,8 @@ from prefect.task_worker import serve
 
 from interfraction.db import DatabaseError, work
 from interfraction.errors import log_fault
-from interfraction.flows.fraction import database, run_fraction
+from interfraction.flows.context import database
+from interfraction.flows.fraction import run_fraction
 from interfraction.imaging.device import warm_up
 
 logger = logging.getLogger(__name__)

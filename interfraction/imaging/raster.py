@@ -33,7 +33,7 @@ def slabs(planes_mm: Array, image_pitch_mm: float, slab_mm: float | None = None)
     gaps = np.diff(planes_mm)
     near = gaps[gaps <= WIDEST_PITCH_MM + SAME_PLANE_MM]
     pitch = float(np.quantile(near, 0.5, method="lower")) if len(near) > 1 else image_pitch_mm
-    repeats = np.abs(np.diff(gaps, prepend=np.inf, append=np.inf)) < SAME_PLANE_MM
+    repeats = np.abs(np.diff(gaps, prepend=-1, append=-9)) < SAME_PLANE_MM
     steady = (repeats[:-1] | repeats[1:]) & (gaps <= WIDEST_PITCH_MM + SAME_PLANE_MM)
     reach = np.pad(np.where((gaps < 1.75 * pitch) | steady, gaps / 2, 0), 1)
     below, above = reach[:-1], reach[1:]

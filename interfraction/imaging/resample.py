@@ -17,7 +17,7 @@ def tensor(values: ArrayLike, device: torch.device) -> Tensor:
 
 
 def lattice(shape: tuple[int, ...], matrix: Tensor, onto: Tensor | None = None) -> Tensor:
-    """A 4 x 4 matrix applied to every (x, y, z) index of an array, as (3, z, y, x). Added to `onto` in place if given."""
+    """A 4 x 4 matrix applied to every (x, y, z) index of an array, as (3, z, y, x). Adds to `onto` if given."""
     z, y, x = (torch.arange(n, device=matrix.device, dtype=matrix.dtype) for n in shape)
     across, down, up, origin = matrix[:3].T[..., None, None, None]
     plane, heights = origin + across * x + down * y[:, None], up * z[:, None, None]

@@ -9,7 +9,7 @@ import torch
 from interfraction.dicom.rtstruct import RtStruct, require_drawn_on
 from interfraction.dicom.series import Series
 from interfraction.errors import InputError
-from interfraction.protocols import Matched, Protocol, match_structures
+from interfraction.protocols import Matched, Protocol, Role, match_structures
 from interfraction.registration.rigid import Detail
 from interfraction.registration.working import Working
 from interfraction.segmentation.propagate import Shape
@@ -52,6 +52,8 @@ def prepare_plan(
             raise InputError(f"{structure.name!r} is drawn beyond the planning CT's slices; send the series again.")
         renamed = replace(structure, name=match.name, colour=match.organ.colour or structure.colour, note="")
         structures.append((match, Shape.of(renamed, grid, device)))
+    order = list(protocol.organs)
+    structures.sort(key=lambda pair: (list(Role).index(pair[0].role), [*order, pair[0].name].index(pair[0].name)))
     working = Working.of_planning_ct(ct.volume, device)
     empty = tuple(item.name for item in rtstruct.structures.structures if not item.contours)
     return Plan(ct, protocol, tuple(structures), empty, working, Detail.of(working))

@@ -26,9 +26,9 @@ _BODY_NAMES = {"body", "external", "outer contour", "patient"}
 class Role(StrEnum):
     ORGAN = "organ"  # known to the protocol
     TARGET = "target"
+    OTHER = "other"
     BODY = "body"
     AID = "aid"  # a PTV, ring or couch: carried rigidly
-    OTHER = "other"
 
 
 @dataclass(frozen=True)

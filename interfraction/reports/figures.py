@@ -75,9 +75,16 @@ def bland_altman_plot(agreement: Agreement, labels: Sequence[str], unit: str) ->
     )
     limits = zip(("Lower limit", "Upper limit"), agreement.limits or (), strict=False)
     for name, value, dash in (("Bias", agreement.bias, "solid"), *((name, value, "dash") for name, value in limits)):
-        figure.add_hline(value, line_dash=dash, line_color=GREY, line_width=1.5, annotation_text=f"{name} {value:+.1f}")
+        figure.add_hline(
+            value,
+            line_dash=dash,
+            line_color=GREY,
+            line_width=1.5,
+            annotation_text=f"{name} {value:+.1f}",
+            annotation_position="right",
+        )
     reach = 1.3 * max(map(abs, (*agreement.differences, *(agreement.limits or ()), 1)))
-    return figure.update_yaxes(range=[-reach, reach])
+    return figure.update_yaxes(range=[-reach, reach]).update_layout(margin_r=110)
 
 
 def _figure(title: str, across: str, up: str) -> go.Figure:
@@ -86,7 +93,7 @@ def _figure(title: str, across: str, up: str) -> go.Figure:
         "xaxis": {"title": {"text": across}},
         "yaxis": {"title": {"text": up}},
         "height": 330,
-        "margin": {"l": 10, "r": 10, "t": 60, "b": 10},
-        "legend": {"orientation": "h", "yanchor": "bottom", "y": 1, "x": 0},
+        "margin": {"l": 10, "r": 10, "t": 40, "b": 10},
+        "legend": {"orientation": "h", "yanchor": "top", "y": -0.25, "x": 0},
     }
     return go.Figure(layout=layout)

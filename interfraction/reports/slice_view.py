@@ -56,5 +56,5 @@ def slice_figure(geometry: Slice, hu: Array, today: Sequence[Structure], planned
     figure.update_xaxes(visible=False, range=columns + np.array([-15, 15]), constrain="range")
     figure.update_yaxes(visible=False, range=rows[::-1] + np.array([15, -15]), constrain="range", scaleanchor="x")
     return figure.update_layout(
-        height=480, margin=dict.fromkeys("lrtb", 0), plot_bgcolor="black", legend={"orientation": "h", "y": 0}
+        height=480, margin=dict.fromkeys("lrtb", 0), plot_bgcolor="black", legend={"orientation": "h", "y": -0.02}
     )

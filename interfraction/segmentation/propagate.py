@@ -52,7 +52,7 @@ def carry(
     clip: bool = True,
     change: tuple[Tensor, Grid] | None = None,
 ) -> Carried:
-    """A shape's contours on the scan's slices. `clip` cuts them at the field of view; `change` is added to the shape."""
+    """A shape's contours on the scan's slices. `clip` cuts them at the field of view; `change` is added first."""
     scan = field.grid
     pixel_mm = min(shape.grid.spacing_mm[0], _pixel_mm(float((shape.grid.size * shape.grid.spacing_mm).max()), scan))
     placed = transform_points(np.linalg.inv(deformation.rigid), shape.grid.corners_mm)

@@ -57,7 +57,7 @@ def with_gas(anatomy: Anatomy, random: np.random.Generator) -> Anatomy:
 
 
 def _outflow(source: Tensor, grid: Grid) -> Tensor:
-    """The velocity whose divergence is `source`: an organ swells, and the tissue around it gives way without shrinking."""
+    """The velocity whose divergence is `source`: an organ swells, and the tissue around it only gives way."""
     size = [2 * n for n in grid.shape]
     z, y, x = (
         2 * torch.pi * torch.fft.fftfreq(n, float(step), device=source.device)

@@ -35,7 +35,7 @@ class Evidence:
 
     @classmethod
     def gather(cls, session: Session, patient: Patient) -> Self:
-        regs = {}
+        regs: dict[Reg, StoredObject] = {}
         for stored in catalogue.objects_of(session, patient, Kind.REGISTRATION):
             frames = tuple(RegisteredFrame(**frozen(frame)) for frame in stored.details["frames"])
             regs.setdefault(Reg(stored.uid, identity_of(stored), made_at(stored), frames), stored)

@@ -27,7 +27,8 @@ def choose_plan(session: Session, scan: Scan, plans: Sequence[Plan], evidence: E
     by_frame = by_frame or [plan for plan in plans if plan.series.frame_uid in linked]
     if not by_frame and catalogue.planning_frame_is_anothers(session, series.patient, linked):
         raise InputError(
-            "The scan is matched to the planning CT of another patient: the patient ID differs. Correct it at the source."
+            "The scan is matched to the planning CT of another patient: the patient ID differs. "
+            "Correct it at the source."
         )
     if not plans:
         raise InputError("No plan has come for this patient ID. Send the planning CT and its structure set.")

@@ -31,7 +31,7 @@ def _series_for(session: Session, patient: Patient, structure_set: StructureSet,
             raise InputError("The structure set belongs to another patient than its scan: the patient ID differs.")
     else:
         found = [series for series in patient.series if series.frame_uid == frame_uid]
-        # A CBCT may share the planning frame. A plain structure set there is the plan's; a reviewed one could be either.
+        # A CBCT may share the planning frame. A plain structure set there is the plan's; a reviewed one may not be.
         if not structure_set.reviewed_by and not stored.details["is_ours"]:
             found = [series for series in found if not series.is_cbct] or found
     if not found:

@@ -45,8 +45,8 @@ def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidenc
     series = scan.series
     if not series.is_cbct:
         raise InputError(
-            f"A CT from {series.model or 'an unnamed model'!r}, which is not a known CBCT. If it is a planning CT, send "
-            "its structure set; if it is a CBCT, add the model to node.cbct_models."
+            f"A CT from {series.model or 'an unnamed model'!r}, which is not a known CBCT. If it is a planning CT, "
+            "send its structure set; if it is a CBCT, add the model to node.cbct_models."
         )
     if not series.patient.dicom_id:
         raise InputError("The scan has no patient ID; correct it at the source and send it again.")

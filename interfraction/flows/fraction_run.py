@@ -1,0 +1,104 @@
+"""One claimed run of the pipeline's stages, from the archive to the database."""
+
+import logging
+import shutil
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+
+from pydicom import Dataset
+
+from interfraction.db import Database, DatabaseError, work
+from interfraction.db.models import State
+from interfraction.db.results import store_result
+from interfraction.dicom.files import parse, require_whole
+from interfraction.dicom.reg import read_reg
+from interfraction.dicom.rtstruct import read_rtstruct
+from interfraction.dicom.series import read_series
+from interfraction.durable import sync_tree
+from interfraction.errors import InputError, log_fault
+from interfraction.imaging.device import pick_device
+from interfraction.pipeline import stages
+from interfraction.pipeline.outputs import write_result
+from interfraction.pipeline.plan import Plan, prepare_plan
+from interfraction.protocols import load_protocols
+from interfraction.settings import Home
+
+logger = logging.getLogger(__name__)
+
+
+class FractionRun:
+    """Carries volumes from step to step. It is no dataclass, or Prefect would walk through every value in it."""
+
+    _aligned: stages.Aligned
+    _contoured: stages.Contoured
+
+    def __init__(self, database: Database, job: work.Job) -> None:
+        self.database, self.job = database, job
+        self._steps: dict[str, Callable[[], None]] = {
+            "align": self._align,
+            "contour": self._contour,
+            "store": self._store,
+        }
+        self.steps = tuple(self._steps)
+
+    def attempt(self, step: str) -> bool:
+        """Run a step. If it does not succeed, the scan is held or failed, with the reason."""
+        try:
+            self._steps[step]()
+        except InputError as error:
+            work.give_up(self.database, self.job, State.HELD, str(error))
+        except Exception as error:
+            log_fault(logger, f"Scan row {self.job.scan_id}", error)
+            reason = f"{type(error).__name__}: {str(error)[:400]}. Run it again with `interfraction resolve --retry`."
+            work.give_up(self.database, self.job, State.FAILED, reason)
+        else:
+            return True
+        return False
+
+    @contextmanager
+    def heartbeat(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def beat() -> None:
+            while not stop.wait(work.HEARTBEAT.total_seconds()):
+                with suppress(DatabaseError):
+                    work.beat(self.database, self.job)
+
+        threading.Thread(target=beat, daemon=True).start()
+        try:
+            yield
+        finally:
+            stop.set()
+
+    def _align(self) -> None:
+        job, home = self.job, self.database.home
+        plan = _plan(home, job.ct, job.structure_set, tuple(job.organ_choices.items()))
+        regs = [read_reg(_archived(home, job.reg))] if job.reg else []
+        self._aligned = stages.align(plan, read_series(_archived(home, digest) for digest in job.cbct), regs)
+
+    def _contour(self) -> None:
+        self._contoured = stages.contour(self._aligned)
+
+    def _store(self) -> None:
+        folder = self.database.home.results / self.job.ticket
+        try:
+            report = write_result(self._aligned, self._contoured, folder)
+            sync_tree(folder)
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
+        if not store_result(self.database, self.job, self._contoured, report):
+            shutil.rmtree(folder)
+
+
+def _archived(home: Home, digest: str) -> Dataset:
+    return require_whole(parse(home.object_path(digest).read_bytes()))
+
+
+@lru_cache(maxsize=2)
+def _plan(home: Home, ct: tuple[str, ...], structure_set: str, choices: tuple[tuple[str, str], ...]) -> Plan:
+    series = read_series(_archived(home, digest) for digest in ct)
+    rtstruct, protocols = read_rtstruct(_archived(home, structure_set)), load_protocols(home.protocols).values()
+    return prepare_plan(series, rtstruct, protocols, pick_device(home.settings.device), dict(choices))

@@ -1,0 +1,180 @@
+import random
+from datetime import timedelta
+from functools import partial
+
+import numpy as np
+import pytest
+
+from interfraction.db import views, work
+from interfraction.db.models import Course, Scan
+from interfraction.flows.fraction_run import FractionRun
+from tests.kit.objects import (
+    FAR_AWAY,
+    Case,
+    cbct_series,
+    ct_series,
+    reference,
+    reg,
+    rtplan,
+    rtstruct,
+    under_new_uids,
+    write,
+)
+from tests.kit.phantom import phantom_hu
+from tests.kit.programs import storescu
+
+
+def plans_of(clinic):
+    with clinic.database.read() as session:
+        return [scan.plan and scan.plan.series.uid for scan in views.all_scans(session)]
+
+
+def unlinked(ct, **options):
+    return cbct_series(ct, shared_frame=False, **options)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_order_of_arrival_ends_the_same(clinic, seed):
+    ct = ct_series()
+    rs, cbct = rtstruct(ct), unlinked(ct, to_phantom=FAR_AWAY)
+    parcels = [ct[:15], ct[15:], [rs], [rtplan(rs)], cbct[::2], cbct[1::2], [reg(ct, cbct, FAR_AWAY)]]
+    for parcel in random.Random(seed).sample(parcels, len(parcels)):
+        clinic.take(*parcel)
+    (scan,) = clinic.work()
+    assert (scan["state"], scan["match"], scan["fraction"], scan["site"]) == ("done", "reg", 1, "pelvis")
+
+
+def test_a_scan_with_no_plan_is_held_and_runs_when_the_plan_comes(clinic):
+    case = Case()
+    clinic.take(*case.cbct)
+    assert "No plan" in clinic.work()[0]["reason"]
+    clinic.take(*case.plan_objects)
+    assert clinic.work()[0]["state"] == "done"
+
+
+def test_the_end_of_an_association_is_not_the_end_of_a_series(node, tmp_path):
+    case = Case()
+    node.take(*case.plan_objects)
+    storescu(node.port, write(case.cbct[:20], tmp_path / "half"))
+    node.catalogue()
+    assert node.states() == ["receiving"]
+    node.go_quiet()
+    assert node.states() == ["queued"]
+
+
+def test_a_series_that_matches_its_regs_list_is_complete_at_once(node, tmp_path):
+    ct = ct_series()
+    cbct = unlinked(ct)
+    storescu(node.port, write([*ct, rtstruct(ct), *cbct, reg(ct, cbct, np.eye(4))], tmp_path / "all"))
+    node.catalogue()
+    assert node.states() == ["queued"]
+
+
+def test_a_late_reg_or_slice_supersedes_the_result_and_a_repeat_does_not(clinic):
+    ct = ct_series()
+    cbct = unlinked(ct)
+    clinic.take(*ct, rtstruct(ct), *cbct[:-1])
+    (first,) = clinic.work()
+    clinic.take(cbct[-1])
+    assert clinic.status()[0]["rtstruct"] is None
+    (second,) = clinic.work()
+    clinic.take(reg(ct, cbct, np.eye(4)))
+    (third,) = clinic.work()
+    assert [scan["match"] for scan in (first, second, third)] == ["images", "images", "reg"]
+    assert len({scan["rtstruct"] for scan in (first, second, third)}) == 3
+    clinic.take(*cbct, *under_new_uids(cbct), rtstruct(ct))
+    assert clinic.status() == [third]
+
+
+def test_fractions_go_by_acquisition_and_a_days_last_scan_is_trended(clinic):
+    case = Case()
+    clinic.take(*case.plan_objects)
+    for day, time in (("20260311", "090000"), ("20260309", "101000"), ("20260309", "100000")):
+        clinic.take(*cbct_series(case.ct, day=day, AcquisitionTime=time))
+    assert [scan["fraction"] for scan in clinic.work()] == [1, 1, 2]
+    with clinic.database.read() as session:
+        trended = views.trended(views.all_scans(session), session.query(Course).one())
+        assert [f"{scan.series.acquired_at:%d %H%M}" for scan in trended] == ["09 1010", "11 0900"]
+
+
+def test_a_replan_is_a_new_baseline_in_the_same_course_and_is_never_guessed(clinic):
+    old, new = ct_series(), ct_series(partial(phantom_hu, bladder_radius=25), like=None, day="20260316")
+    old_rs, new_rs = rtstruct(old), rtstruct(new)
+    old_plan, named = rtplan(old_rs), rtplan(new_rs)
+    matched = unlinked(old, day="20260318")
+    clinic.take(*old, old_rs, old_plan, *new, new_rs, named, *unlinked(old, day="20260310"), *matched)
+    clinic.take(
+        reg(old, matched, np.eye(4)), *unlinked(old, day="20260319", ReferencedInstanceSequence=[reference(named)])
+    )
+    clinic.take(*unlinked(old, day="20260320"))
+    assert plans_of(clinic) == [old[0].SeriesInstanceUID] * 2 + [new[0].SeriesInstanceUID, None]
+    assert [scan["fraction"] for scan in clinic.status()] == [1, 2, 3, None]
+    assert "2 plans fit" in clinic.status()[-1]["reason"]
+
+
+def test_a_scan_of_a_plan_that_has_not_come_does_not_use_an_older_one(clinic):
+    case, absent = Case(), Case()
+    matched = unlinked(case.ct, day="20260310")
+    naming = unlinked(case.ct, ReferencedInstanceSequence=[reference(rtplan(absent.rs))])
+    clinic.take(*case.plan_objects, rtplan(case.rs), *naming, *matched, reg(absent.ct, matched, np.eye(4)))
+    clinic.take(*unlinked(case.ct, day="20270601"))
+    reasons = [scan["reason"] for scan in clinic.status()]
+    for words, reason in zip(("names an RT Plan", "REG matches it", "180 days before"), reasons, strict=True):
+        assert words in reason
+
+
+def test_a_ct_that_nothing_claims_is_held_until_its_structure_set_comes(clinic):
+    ct = ct_series(Manufacturer="Varian Medical Systems", ManufacturerModelName="Advanced Reconstruction")
+    clinic.take(*ct)
+    assert "not a known CBCT" in clinic.status()[0]["reason"]
+    clinic.take(rtstruct(ct))
+    assert clinic.status() == []
+
+
+def test_another_patients_scan_disturbs_no_finished_one(clinic):
+    case = Case()
+    clinic.take(*case.plan_objects, *case.cbct)
+    (finished,) = clinic.work()
+    for image in case.cbct:
+        image.PatientID = "SOMEBODY-ELSE"
+    clinic.take(*case.cbct)
+    ours, theirs = clinic.work()
+    assert (ours, theirs["state"], "another patient" in theirs["reason"]) == (finished, "held", True)
+
+
+@pytest.mark.parametrize("truth_first", [True, False])
+def test_only_reviewed_contours_give_accuracy(clinic, truth_first):
+    case = Case()
+    truth = rtstruct(case.cbct)
+    clinic.take(truth, reviewed_by="Physicist" if truth_first else None)
+    clinic.take(*case.plan_objects, *case.cbct)
+    clinic.work()
+    with clinic.database.read() as session:
+        assert bool(views.reviewed_volumes(session)) == truth_first
+    clinic.take(truth, reviewed_by="Physicist")
+    with clinic.database.read() as session:
+        dice = {row.accuracy.organ: row.accuracy.dice for row in views.reviewed_volumes(session)}
+    assert dice == pytest.approx(dict.fromkeys(("Bladder", "Rectum", "Prostate"), 1), abs=0.05)
+
+
+def test_a_run_that_lost_its_claim_stores_nothing(clinic, monkeypatch):
+    case = Case()
+    clinic.take(*case.plan_objects, *case.cbct)
+    (scan_id,) = work.take_owed(clinic.database)
+    stalled = FractionRun(clinic.database, work.claim(clinic.database, scan_id))
+    assert (work.claim(clinic.database, scan_id), work.take_owed(clinic.database)) == (None, [])
+    monkeypatch.setattr(work, "DEAD_AFTER", timedelta(0))
+    finished = clinic.work()
+    assert all(map(stalled.attempt, stalled.steps))
+    assert (clinic.status(), len(list(clinic.home.results.iterdir()))) == (finished, 1)
+
+
+def test_a_scan_that_keeps_killing_its_worker_fails(clinic, monkeypatch):
+    case = Case()
+    clinic.take(*case.plan_objects, *case.cbct)
+    monkeypatch.setattr(work, "DEAD_AFTER", timedelta(0))
+    while owed := work.take_owed(clinic.database):
+        work.claim(clinic.database, *owed)
+    with clinic.database.read() as session:
+        scan = session.query(Scan).one()
+        assert (scan.state, scan.attempts) == ("failed", work.MOST_ATTEMPTS)

@@ -1,0 +1,101 @@
+"""An installation in this process, with a real node and no Prefect, and one that `up` runs."""
+
+import json
+import signal
+import subprocess
+import tempfile
+from datetime import timedelta
+from pathlib import Path
+
+import psutil
+
+from interfraction.db import Database, views, work
+from interfraction.db.models import Patient, now
+from interfraction.dicom.files import find_files
+from interfraction.dicom_node.archive import waiting
+from interfraction.dicom_node.clerk import Clerk
+from interfraction.dicom_node.importing import import_files
+from interfraction.dicom_node.linking import settle
+from interfraction.flows.fraction_run import FractionRun
+from interfraction.settings import Home
+from tests.kit.objects import write
+from tests.kit.programs import COMMAND, eventually, free_port
+
+
+class Clinic:
+    def __init__(self, path, settings=""):
+        self.port = free_port()
+        path.mkdir(exist_ok=True)
+        (path / "settings.toml").write_text(f"node.port = {self.port}\n{settings}")
+        self.home = Home(path)
+        self.database = Database(self.home)
+
+    def take(self, *objects, reviewed_by=None):
+        with tempfile.TemporaryDirectory() as folder:
+            return self.take_files(write(objects, Path(folder)), reviewed_by=reviewed_by)
+
+    def take_files(self, *paths, reviewed_by=None):
+        return import_files(self.database, find_files(paths), reviewed_by)
+
+    def catalogue(self):
+        eventually(lambda: Clerk(self.database).tick() or not waiting(self.home))
+
+    def go_quiet(self):
+        """Catalogue the inbox, and settle as if nothing had come for a long while."""
+        self.catalogue()
+        with self.database.read() as session:
+            patients = [patient.id for patient in session.query(Patient)]
+        for patient in patients:
+            settle(self.database, patient, Clerk(self.database).protocols, now() + timedelta(hours=1))
+
+    def work(self):
+        for scan_id in work.take_owed(self.database):
+            run = FractionRun(self.database, work.claim(self.database, scan_id))
+            all(map(run.attempt, run.steps))
+        self.go_quiet()
+        return self.status()
+
+    def status(self):
+        with self.database.read() as session:
+            return json.loads(json.dumps([views.status_of(scan, self.home) for scan in views.all_scans(session)]))
+
+    def states(self):
+        return [scan["state"] for scan in self.status()]
+
+    def set_aside(self):
+        with self.database.read() as session:
+            return [reason for _, _, reason in views.set_aside(session)]
+
+
+class Service(Clinic):
+    def __init__(self, path, settings="", command="up"):
+        super().__init__(path, settings)
+        self.dashboard_port, self.prefect_port = free_port(), free_port()
+        self.url = f"http://127.0.0.1:{self.dashboard_port}"
+        self.command = command
+        self.start()
+
+    def start(self):
+        ports = ["--dashboard-port", str(self.dashboard_port), "--prefect-port", str(self.prefect_port)]
+        arguments = [*COMMAND, self.command, "--home", str(self.home.path), *ports]
+        self.process = subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True)
+        assert any(line.startswith("Ready") for line in self.process.stdout)
+
+    def parts(self):
+        found = {}
+        for child in psutil.Process(self.process.pid).children():
+            try:
+                found[child.cmdline()[-1]] = child
+            except (psutil.Error, IndexError):
+                continue
+        return found
+
+    def stop(self):
+        self.process.send_signal(signal.SIGINT)
+        self.process.communicate(timeout=30)
+
+    def finished(self, series_uid):
+        def look():
+            return next((s for s in self.status() if s["series_uid"] == series_uid and s["state"] == "done"), None)
+
+        return eventually(look)

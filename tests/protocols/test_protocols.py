@@ -1,0 +1,65 @@
+import pytest
+
+from interfraction.errors import InputError, SettingsError
+from interfraction.protocols import Role, load_protocols, match_structures
+
+PROTOCOLS = list(load_protocols().values())
+
+
+def match(*names, choices=None):
+    protocol, matches = match_structures([(name, "") for name in names], PROTOCOLS, choices)
+    return protocol.site, {item.planned_name: item for item in matches}
+
+
+@pytest.mark.parametrize(
+    ("name", "site", "organ"),
+    [
+        ("Vescica", "pelvis", "Bladder"),
+        ("rectum ", "pelvis", "Rectum"),
+        ("PRÓSTATA", "pelvis", "Prostate"),
+        ("Stomach_duo_planCT", "pancreas", "Stomach_Duo"),
+        ("Lt Kidney", "pancreas", "Kidney_L"),
+        ("rene dx", "pancreas", "Kidney_R"),
+    ],
+)
+def test_an_alias_gives_the_organ_and_the_site(name, site, organ):
+    found_site, matches = match(name, "BODY")
+    assert (found_site, matches[name].name) == (site, organ)
+
+
+def test_derived_structures_are_not_taken_for_organs():
+    _, matches = match("Bladder", "optBladder", "Bladder-PTV", "Rectum+3", "Bladder wall", "CTV_60", "PTV", "OpticNrv")
+    roles = [item.role for item in matches.values()]
+    assert roles == [Role.ORGAN, Role.AID, Role.AID, Role.OTHER, Role.OTHER, Role.TARGET, Role.AID, Role.OTHER]
+
+
+def test_two_candidates_are_put_to_a_person():
+    with pytest.raises(InputError, match="2 candidates for Bladder: 'Bladder' and 'Vescica'"):
+        match("Bladder", "Vescica")
+    _, matches = match("Bladder", "Vescica", choices={"Bladder": "Vescica"})
+    assert (matches["Vescica"].name, matches["Bladder"].name) == ("Bladder", "Bladder~2")
+
+
+def test_a_cord_alone_names_no_site():
+    assert match("SpinalCord", "Parotid_L")[0] == "unknown"
+
+
+def test_long_names_are_cut_to_sixteen_and_stay_unique():
+    _, matches = match("Rectum", "Lymph nodes, pelvic left", "Lymph nodes, pelvic right")
+    assert [item.name for item in matches.values()] == ["Rectum", "Lymph nodes, pel", "Lymph nodes, p~2"]
+
+
+def test_a_clinic_can_add_a_site(tmp_path):
+    (tmp_path / "lung.toml").write_text('recognised_by = ["Heart"]\n[organs.Heart]\naliases = ["Cuore"]', "utf-8-sig")
+    protocol, (heart,) = match_structures([("cuore", "")], load_protocols(tmp_path).values())
+    assert (protocol.site, heart.name) == ("lung", "Heart")
+
+
+@pytest.mark.parametrize(
+    ("line", "complaint"),
+    [("shift_mm = [8, 5]", "shift_mm must be"), ("shift = [5, 8]", "shift is unknown"), ('aliases = "x"', "a list")],
+)
+def test_a_faulty_protocol_is_refused_by_key(tmp_path, line, complaint):
+    (tmp_path / "lung.toml").write_text(f'recognised_by = ["Heart"]\n[organs.Heart]\n{line}')
+    with pytest.raises(SettingsError, match=complaint):
+        load_protocols(tmp_path)

@@ -1,0 +1,121 @@
+"""`up`, from C-STORE to the page, with a real Prefect server."""
+
+import json
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+import httpx
+import psutil
+from playwright.sync_api import expect
+from streamlit.testing.v1 import AppTest
+
+from interfraction.dicom_node.scu import send
+from tests.kit.objects import Case, cbct_series, ct_series, rtstruct, write
+from tests.kit.phantom import phantom_hu
+from tests.kit.programs import eventually, interfraction, is_listening, run, storescu
+from tests.kit.reference import tool
+
+MARKUP = "<b>=1+1</b>"
+
+
+def deliver(service, patient_id):
+    case = Case(ct_series(PatientID=patient_id, PatientName="Secret^Name"))
+    send(case.plan_objects + case.cbct, "127.0.0.1", service.port, "INTERFRACTION", "LINAC")
+    return case.cbct[0].SeriesInstanceUID
+
+
+def test_from_c_store_to_the_page_with_no_other_program(service, monkeypatch):
+    scan = service.finished(deliver(service, "SECRET-1"))
+    assert datetime.fromisoformat(scan["contoured_at"]).tzinfo
+    assert Path(scan["rtstruct"]).is_file()
+    monkeypatch.setenv("INTERFRACTION_HOME", str(service.home.path))
+    app = AppTest.from_string("from interfraction.dashboard import today; today.show()", default_timeout=60).run()
+    (table,) = app.get("html")
+    assert "SECRET-1" in table.proto.body
+    assert "Done" in table.proto.body
+
+
+def test_from_dcmtk_to_chromium(service, page, tmp_path):
+    hosts = set()
+    page.on("request", lambda request: hosts.add(httpx.URL(request.url).host))
+    page.goto(service.url)
+    ct = ct_series(PatientID=f"SECRET-2 {MARKUP}", PatientName=MARKUP)
+    cbct = cbct_series(ct, anatomy=partial(phantom_hu, bladder_radius=20))
+    run("echoscu", "127.0.0.1", service.port)
+    storescu(service.port, write(cbct, tmp_path / "cbct"))
+    row = page.locator("table.rows tbody tr").first
+    expect(row).to_contain_text("No plan has come")  # the page refreshes by itself, and puts the worst first
+    storescu(service.port, write([*ct, rtstruct(ct)], tmp_path / "plan"))
+    expect(row).to_contain_text("below plan")
+    expect(row).to_contain_text(f"SECRET-2 {MARKUP}")
+    row.get_by_role("link").click()
+    expect(page.get_by_text("Volumes across the course")).to_be_visible()
+    viewer = page.locator(".js-plotly-plot").first
+    expect(viewer.locator(".imagelayer image").first).to_be_visible()
+    expect(viewer.locator(".legend")).to_contain_text("Bladder")
+    expect(page.locator(".js-plotly-plot")).to_have_count(4)
+
+    page.goto(f"{service.url}/agreement")
+    expect(page.get_by_text("have been reviewed yet")).to_be_visible()
+    truth = write([rtstruct(cbct)], tmp_path / "truth")
+    assert interfraction("import", "--reviewed", truth, "--home", service.home.path).returncode == 0
+    expect(page.locator(".js-plotly-plot .point")).to_have_count(2)
+    assert hosts - {""} == {"127.0.0.1"}
+
+
+def test_the_real_pancreas_course(service, page, reference):
+    day = reference("pancreas/fx1")
+    storescu(service.port, day / "cbct", day.parent / "plan")
+
+    def done():
+        scans = json.loads(interfraction("status", "--json", "--home", service.home.path).stdout)
+        return [scan for scan in scans if scan["site"] == "pancreas" and scan["state"] == "done"]
+
+    (scan,) = eventually(done)
+    scores = tool("score.py", day, scan["rtstruct"])
+    assert scores["Stomach_Duo"]["dice"] >= 0.77
+    assert scores["Bowel_Small"]["dice"] >= 0.60
+    assert scan["organs"]["Bowel_Small"]["truncated"]
+    page.goto(service.url)
+    page.get_by_role("link", name=scan["patient_id"]).click()
+    expect(page.locator("table.rows").last).to_contain_text("Stomach_Duo")
+
+
+def test_everything_stays_on_loopback_and_prefect_wants_its_password(service):
+    connections = [item for part in service.parts().values() for item in part.net_connections()]
+    assert {address.ip for item in connections for address in (item.laddr, item.raddr) if address} == {"127.0.0.1"}
+    assert (
+        httpx.post(f"http://127.0.0.1:{service.prefect_port}/api/flow_runs/filter", trust_env=False).status_code == 401
+    )
+
+
+def test_a_second_up_in_the_same_home_is_refused(service):
+    assert "already running" in interfraction("up", "--home", service.home.path).stderr
+
+
+def test_each_part_is_started_again_and_a_scan_then_finishes(service):
+    killed = service.parts()
+    for part in killed.values():
+        part.kill()
+    psutil.wait_procs(killed.values(), timeout=10)
+    eventually(lambda: is_listening(service.port) and is_listening(service.dashboard_port))
+    service.finished(deliver(service, "SECRET-3"))
+    assert service.parts().keys() == killed.keys()
+
+
+def test_no_identifier_reaches_prefect_a_log_or_a_file_name(service):
+    service.finished(deliver(service, "SECRET-4"))
+    files = [path for folder in (service.home.run, service.home.logs) for path in folder.rglob("*") if path.is_file()]
+    assert any(b"run-fraction" in path.read_bytes() for path in files)
+    assert not [path for path in files if b"SECRET-" in path.read_bytes() or b"Secret^" in path.read_bytes()]
+    assert not list(service.home.path.rglob("*SECRET*"))
+
+
+def test_ctrl_c_or_a_killed_supervisor_leaves_nothing_running(service):
+    parts = service.parts().values()
+    service.stop()
+    assert (service.process.returncode, psutil.wait_procs(parts, timeout=0)[1]) == (0, [])
+    service.start()
+    service.process.kill()
+    eventually(lambda: not any(map(is_listening, (service.port, service.dashboard_port, service.prefect_port))))
