@@ -7,7 +7,16 @@ from typing import Annotated
 
 import typer
 
-from interfraction.cli.common import HomeOption, JsonOption, open_database, plain, print_table, progress_bar
+from interfraction.cli.common import (
+    HomeOption,
+    JsonOption,
+    OrganOption,
+    open_database,
+    organ_choices,
+    plain,
+    print_table,
+    progress_bar,
+)
 from interfraction.errors import InputError
 
 app = typer.Typer()
@@ -63,3 +72,33 @@ def status(as_json: JsonOption = False, home: HomeOption = None) -> None:
         if aside := views.set_aside(session):
             print("\nKept, and set aside:")
             print_table(("Patient", "Objects", "Reason"), aside)
+
+
+@app.command()
+def resolve(
+    scan: Annotated[int, typer.Argument(min=1, max=2**31 - 1, help="The scan's number, from `status`.")],
+    plan: Annotated[int | None, typer.Option(help="Use this plan. With no option, the plans are listed.")] = None,
+    organ: OrganOption = None,
+    retry: Annotated[bool, typer.Option("--retry", help="Run a failed or held scan again.")] = False,
+    dismiss: Annotated[bool, typer.Option("--dismiss", help="Stop listing it. Its files are kept.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Settle a held or failed scan."""
+    from interfraction.dicom_node import resolving
+
+    database = open_database(home)
+    if plan is not None or organ or retry or dismiss:
+        resolving.resolve(database, scan, plan, organ_choices(organ), dismiss)
+    if dismiss:
+        print(f"Scan {scan} is dismissed.")
+        return
+    with database.read() as session:
+        found = resolving.find_scan(session, scan)
+        print(f"Scan {scan} is {found.state}. {plain(found.reason)}")
+        print_table(
+            ("Plan", "Label", "Planning CT", "Structures"),
+            (
+                (item.id, item.label, item.series.acquired_at, ", ".join(c.name for c in item.structure_set.contours))
+                for item in resolving.plans_for(found)
+            ),
+        )

@@ -70,7 +70,6 @@ def _refresh_on_change(patient_id: int | None, shown: list[tuple[int, str, int]]
 def _trends(course: Course, scans: Sequence[Scan]) -> None:
     protocol = load_protocols(database().home.protocols).get(course.site, UNKNOWN_SITE)
     trended = views.trended(scans, course)
-    recorded = all(scan.fraction and scan.fraction.number for scan in trended)
     trends: dict[str, tuple[Organ, list[TrendPoint]]] = {}
     for before, scan in zip([None, *trended], trended, strict=False):
         assert scan.result and scan.fraction and scan.series.acquired_at
@@ -79,7 +78,7 @@ def _trends(course: Course, scans: Sequence[Scan]) -> None:
             change = "Replan"
         elif before and before.result and before.result.engine != scan.result.engine:
             change = "New engine"
-        day = (scan.fraction.number if recorded else scan.fraction.scan_day) or 0
+        day = scan.fraction.scan_day
         for row in scan.result.changes:
             if row.role not in (Role.BODY, Role.AID):
                 levels = protocol.target if row.role == Role.TARGET else protocol.organs.get(row.organ, Organ())
@@ -94,4 +93,4 @@ def _trends(course: Course, scans: Sequence[Scan]) -> None:
     columns = st.columns(3)
     for place, (organ, (levels, points)) in enumerate(trends.items()):
         with columns[place % 3]:
-            chart(volume_trend(organ, points, levels, "Fraction" if recorded else "Scan day"), f"trend-{place}")
+            chart(volume_trend(organ, points, levels), f"trend-{place}")

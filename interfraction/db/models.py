@@ -186,7 +186,6 @@ class Plan(Base):
     structure_set_id: Mapped[int] = owner("structure_sets")
     series_id: Mapped[int] = owner("series")
     label: Mapped[str]
-    fractions_planned: Mapped[int | None]
     organ_choices: Mapped[dict[str, Any]] = mapped_column(default=dict)  # made by a person
     problem: Mapped[str | None]
 
@@ -203,8 +202,7 @@ class Fraction(Base):
 
     course_id: Mapped[int] = owner("courses")
     day: Mapped[date]
-    scan_day: Mapped[int | None]  # its place among the course's days that have a scan
-    number: Mapped[int | None]  # from a treatment record
+    scan_day: Mapped[int]  # its place among the course's days that have a scan
 
     course: Mapped[Course] = relationship(back_populates="fractions")
     scans: Mapped[list["Scan"]] = relationship(back_populates="fraction", passive_deletes=True)
@@ -214,6 +212,7 @@ class Scan(Base):
     """A CBCT, and the work owed on it."""
 
     __tablename__ = "scans"
+    __table_args__ = ({"sqlite_autoincrement": True},)  # people quote a scan's number, so none is used twice
 
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id", ondelete="CASCADE"), unique=True)
     plan_id: Mapped[int | None] = link("plans")

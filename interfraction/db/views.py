@@ -74,12 +74,8 @@ def patients_with_scans(session: Session) -> Sequence[Patient]:
 
 
 def fraction_label(scan: Scan) -> str:
-    if scan.fraction is None:
-        return ""
-    if scan.fraction.number is None:
-        return f"Scan day {scan.fraction.scan_day}"
-    planned = scan.plan.fractions_planned if scan.plan else None
-    return f"Fraction {scan.fraction.number}" + (f" of {planned}" if planned else "")
+    """Not every fraction is imaged, so the count of scanned days is never called a fraction number."""
+    return f"Scan day {scan.fraction.scan_day}" if scan.fraction else ""
 
 
 def trended(scans: Sequence[Scan], course: Course) -> list[Scan]:
@@ -137,12 +133,12 @@ def status_of(scan: Scan, home: Home) -> dict[str, Any]:
         *("shift_from_plan_mm", "dice_to_plan", "smbd_to_plan_mm", "hd95_to_plan_mm"),
     )
     return {
+        "scan": scan.id,
         "patient_id": series.patient.dicom_id,
         "series_uid": series.uid,
         "acquired_at": series.acquired_at and series.acquired_at.isoformat(),
         "site": fraction and fraction.course.site,
-        "fraction": fraction and (fraction.number or fraction.scan_day),
-        "fraction_is_recorded": bool(fraction and fraction.number),
+        "fraction": fraction and fraction.scan_day,
         "state": scan.state,
         "reason": scan.reason,
         "contoured_at": result and result.contoured_at.isoformat(),

@@ -23,7 +23,6 @@ class Kind(StrEnum):
     REGISTRATION = "registration"
     PLAN = "plan"
     DOSE = "dose"
-    RECORD = "record"
     OTHER = "other"
 
 
@@ -36,8 +35,6 @@ KINDS: dict[str, Kind] = {
     uid.RTIonPlanStorage: Kind.PLAN,
     VARIAN_PRIVATE_PLAN: Kind.PLAN,
     uid.RTDoseStorage: Kind.DOSE,
-    uid.RTBeamsTreatmentRecordStorage: Kind.RECORD,
-    uid.RTIonBeamsTreatmentRecordStorage: Kind.RECORD,
 }
 
 
@@ -108,7 +105,7 @@ def read_header(dataset: Dataset) -> Header:
             kind = Kind.OTHER
         if kind is Kind.CT and not text(dataset, "SeriesInstanceUID"):
             raise InputError("The image has no Series Instance UID, so it cannot be placed in a scan.")
-        clocks = ("Acquisition", "Series") if kind is Kind.CT else ("Treatment", "StructureSet", "RTPlan")
+        clocks = ("Acquisition", "Series") if kind is Kind.CT else ("StructureSet", "RTPlan")
         return Header(
             kind=kind,
             uid=text(dataset, "SOPInstanceUID"),

@@ -30,7 +30,10 @@ def ct_template(source: Dataset, description: str, position: str) -> Dataset:
     template = derived_from(source, uid.CTImageStorage, "CT", description)
     template.ImageType = ["DERIVED", "SECONDARY", "AXIAL"]
     template.PatientPosition = position
-    template.BodyPartExamined = text(source, "BodyPartExamined") or "ABDOMENPELVIS"
+    if body_part := text(source, "BodyPartExamined"):
+        template.BodyPartExamined = body_part
+    else:
+        template.Laterality = ""
     template.KVP = template.AcquisitionNumber = None
     template.SamplesPerPixel, template.PhotometricInterpretation = 1, "MONOCHROME2"
     template.BitsAllocated, template.BitsStored, template.HighBit, template.PixelRepresentation = 16, 16, 15, 1

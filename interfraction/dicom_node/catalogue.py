@@ -87,6 +87,7 @@ class _Entries:
                 station=header.station,
                 acquired_at=header.made_at,
             )
+            series.dismissed = False
             self.session.add(series)
             for item in (series, *namesakes):
                 item.received_at, item.receiving = self.moment, True

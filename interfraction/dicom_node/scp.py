@@ -31,6 +31,7 @@ def listen(home: Home) -> ThreadedAssociationServer:
     node = home.settings.node
     entity = AE(node.ae_title)
     entity.maximum_pdu_size = 128 * 1024
+    entity.maximum_associations = 32
     for sop_class in (VERIFICATION, *KINDS):
         entity.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
     handlers: list[Any] = [(evt.EVT_C_STORE, _store, [home])]

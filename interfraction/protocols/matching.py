@@ -87,7 +87,7 @@ def match_structures(
         if len(rivals) > 1:
             raise InputError(
                 f"The plan has {len(rivals)} candidates for {organ}: {' and '.join(map(repr, rivals))}. "
-                f"Choose one with --organ {organ}=NAME."
+                f"Choose one with --organ {organ}=NAME, in `contour` or `resolve`."
             )
     organ_of = {rivals[0]: organ for organ, rivals in found.items()}
     taken = {organ.casefold() for organ in found}

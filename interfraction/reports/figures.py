@@ -23,9 +23,9 @@ class TrendPoint:
     change: str | None = None  # what is new from this day on, such as a replan
 
 
-def volume_trend(organ: str, points: Sequence[TrendPoint], levels: Organ, day_title: str) -> go.Figure:
+def volume_trend(organ: str, points: Sequence[TrendPoint], levels: Organ) -> go.Figure:
     """An organ's volume by day against the plan. A truncated day is shown apart from the line, as a lower bound."""
-    figure, days = _figure(organ, day_title, "Volume (cc)"), [point.day for point in points]
+    figure, days = _figure(organ, "Scan day", "Volume (cc)"), [point.day for point in points]
 
     def level(factor: float, name: str, colour: str, dash: str, in_legend: bool = True) -> None:
         x = [day + side for day in days for side in (-0.5, 0.5)]

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 from interfraction.db import views, work
-from interfraction.db.models import Course, Scan
+from interfraction.db.models import Course, Plan, Scan
+from interfraction.dicom_node.resolving import resolve
 from interfraction.flows.fraction_run import FractionRun
 from tests.kit.objects import (
     FAR_AWAY,
+    HEIGHTS,
     Case,
     cbct_series,
     ct_series,
@@ -20,7 +22,7 @@ from tests.kit.objects import (
     under_new_uids,
     write,
 )
-from tests.kit.phantom import phantom_hu
+from tests.kit.phantom import VOLUMES_CC, organ_contours, phantom_hu
 from tests.kit.programs import storescu
 
 
@@ -178,3 +180,36 @@ def test_a_scan_that_keeps_killing_its_worker_fails(clinic, monkeypatch):
     with clinic.database.read() as session:
         scan = session.query(Scan).one()
         assert (scan.state, scan.attempts) == ("failed", work.MOST_ATTEMPTS)
+
+
+def test_a_person_settles_an_ambiguous_plan_and_organ(clinic):
+    ct = ct_series()
+    drawn = organ_contours(HEIGHTS)
+    clinic.take(*ct, rtstruct(ct), rtstruct(ct, drawn | {"Vescica": drawn["Prostate"]}), *cbct_series(ct))
+    (scan,) = clinic.status()
+    assert "2 plans fit" in scan["reason"]
+    with clinic.database.read() as session:
+        (plan_id,) = (plan.id for plan in session.query(Plan) if len(plan.structure_set.contours) == 4)
+    resolve(clinic.database, scan["scan"], plan_id)
+    assert "2 candidates for Bladder" in clinic.status()[0]["reason"]
+    resolve(clinic.database, scan["scan"], organs={"Bladder": "Bladder"})
+    assert clinic.work()[0]["organs"]["Bladder"]["volume_cc"] == pytest.approx(VOLUMES_CC["Bladder"], rel=0.03)
+
+
+def test_a_failed_scan_blocks_no_other_and_can_be_run_again(clinic):
+    case = Case()
+    clinic.take(*case.plan_objects, *case.cbct, *cbct_series(case.ct, day="20260310"))
+    with clinic.database.read() as session:
+        lost = clinic.home.object_path(views.all_scans(session)[0].series.stack[0])
+    hidden = lost.rename(lost.with_suffix(".away"))
+    failed, other = clinic.work()
+    assert (failed["state"], other["state"]) == ("failed", "done")
+    hidden.rename(lost)
+    resolve(clinic.database, failed["scan"])
+    assert [scan["state"] for scan in clinic.work()] == ["done", "done"]
+
+
+def test_a_dismissed_series_is_no_longer_listed(clinic):
+    clinic.take(*ct_series())
+    resolve(clinic.database, clinic.status()[0]["scan"], dismiss=True)
+    assert clinic.status() == []

@@ -8,6 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import psutil
+import torch
 
 from interfraction.db import Database, views, work
 from interfraction.db.models import Patient, now
@@ -17,9 +18,18 @@ from interfraction.dicom_node.clerk import Clerk
 from interfraction.dicom_node.importing import import_files
 from interfraction.dicom_node.linking import settle
 from interfraction.flows.fraction_run import FractionRun
+from interfraction.pipeline.standalone import contour_folder
+from interfraction.protocols import load_protocols
 from interfraction.settings import Home
 from tests.kit.objects import write
 from tests.kit.programs import COMMAND, eventually, free_port
+
+
+def contour(case, folder):
+    """Run a case as the `contour` command would, and return the folder of its outputs."""
+    scan, plan = write(case.scan_objects, folder / "cbct"), write(case.plan_objects, folder / "plan")
+    contour_folder(scan, plan, folder / "out", load_protocols().values(), torch.device("cpu"))
+    return folder / "out"
 
 
 class Clinic:

@@ -44,6 +44,6 @@ def settle(
         attach_structure_sets(session, patient, evidence)
         plans = update_plans(session, patient, evidence, protocols)
         update_scans(session, patient, plans, evidence)
-        number_fractions(session, patient, evidence)
+        number_fractions(session, patient)
         score_against_reviews(patient, protocols)
         patient.settle_at = min((s.received_at + quiet for s in patient.series if s.receiving), default=None)

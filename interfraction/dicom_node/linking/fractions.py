@@ -5,10 +5,9 @@ from datetime import date
 
 from interfraction.db import Session
 from interfraction.db.models import Course, Fraction, Patient, Scan
-from interfraction.dicom_node.linking.evidence import Evidence
 
 
-def number_fractions(session: Session, patient: Patient, evidence: Evidence) -> None:
+def number_fractions(session: Session, patient: Patient) -> None:
     scans: dict[Course, dict[date, list[Scan]]] = defaultdict(lambda: defaultdict(list))
     for series in patient.series:
         if (scan := series.scan) and scan.plan and series.acquired_at:

@@ -70,7 +70,6 @@ def update_plans(session: Session, patient: Patient, evidence: Evidence, protoco
             item for item in evidence.rtplans.values() if item.structure_set_uid in exported_as(structure_set, evidence)
         ]
         plan.label = rtplans[-1].label if rtplans else structure_set.label
-        plan.fractions_planned = rtplans[-1].fractions_planned if rtplans else None
         session.add(plan)
         course.site, plan.course, plan.structure_set, plan.series = site, course, structure_set, series
         plans.append(plan)

@@ -16,7 +16,7 @@ def update_scans(session: Session, patient: Patient, plans: Sequence[Plan], evid
     repeats = _repeats(patient, plans, evidence)
     for series in patient.series:
         # A CT that is neither a CBCT nor a plan's is listed too, so that a linac with a new model name is noticed.
-        unclaimed = not series.receiving and not series.dismissed and all(plan.series is not series for plan in plans)
+        unclaimed = not series.receiving and all(plan.series is not series for plan in plans)
         is_scan = (series.is_cbct or unclaimed) and series not in repeats and not series.dismissed
         if not is_scan and not (series.scan and series.scan.results):
             series.scan = None

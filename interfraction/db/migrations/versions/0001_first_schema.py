@@ -62,8 +62,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("course_id", sa.Integer(), nullable=False),
         sa.Column("day", sa.Date(), nullable=False),
-        sa.Column("scan_day", sa.Integer(), nullable=True),
-        sa.Column("number", sa.Integer(), nullable=True),
+        sa.Column("scan_day", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(["course_id"], ["courses.id"], name=op.f("fk_fractions_course_id"), ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_fractions")),
         sa.UniqueConstraint("course_id", "day", name=op.f("uq_fractions_course_id_day")),
@@ -141,7 +140,6 @@ def upgrade() -> None:
         sa.Column("structure_set_id", sa.Integer(), nullable=False),
         sa.Column("series_id", sa.Integer(), nullable=False),
         sa.Column("label", sa.Text(), nullable=False),
-        sa.Column("fractions_planned", sa.Integer(), nullable=True),
         sa.Column("organ_choices", sa.JSON(), nullable=False),
         sa.Column("problem", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["course_id"], ["courses.id"], name=op.f("fk_plans_course_id"), ondelete="CASCADE"),
@@ -177,6 +175,7 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["series_id"], ["series.id"], name=op.f("fk_scans_series_id"), ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_scans")),
         sa.UniqueConstraint("series_id", name=op.f("uq_scans_series_id")),
+        sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_scans_fraction_id"), "scans", ["fraction_id"], unique=False)
     op.create_index(op.f("ix_scans_plan_id"), "scans", ["plan_id"], unique=False)
