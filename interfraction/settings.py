@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
 import platformdirs
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 from pydantic_settings import SettingsError as EnvironmentProblem
 
@@ -18,7 +18,12 @@ LOOPBACK = "127.0.0.1"
 SETTINGS_FILE = "settings.toml"
 
 Port = Annotated[int, Field(ge=1, le=65535)]
-AeTitle = Annotated[str, Field(pattern=r"^[!-\[\]-~][ -\[\]-~]{0,15}$")]
+
+
+def _ae_title(title: str) -> str:
+    if not (title.strip() and len(title) <= 16 and title.isascii() and title.isprintable() and "\\" not in title):
+        raise ValueError("an AE title is 1 to 16 ASCII characters, with no backslash")
+    return title
 
 
 class Section(BaseModel):
@@ -28,7 +33,7 @@ class Section(BaseModel):
 class Node(Section):
     host: str = LOOPBACK
     port: Port = 11112
-    ae_title: AeTitle = "INTERFRACTION"
+    ae_title: Annotated[str, AfterValidator(_ae_title)] = "INTERFRACTION"
     quiet_seconds: float = Field(default=3.0, ge=0.1, le=600)
     cbct_models: tuple[Annotated[str, Field(min_length=1)], ...] = (
         "Patient Verification",

@@ -13,7 +13,7 @@ import typer
 from interfraction.cli.common import HomeOption, progress_bar
 
 if TYPE_CHECKING:
-    from interfraction.settings import Home
+    from interfraction.service.supervisor import Services
 
 app = typer.Typer()
 say = partial(print, flush=True)
@@ -24,14 +24,16 @@ PrefectPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Default
 
 
 @contextmanager
-def _until_stopped(home: Path | None, **ports: int | None) -> Iterator["Home"]:
+def _until_stopped(home: Path | None, **ports: int | None) -> Iterator["Services"]:
+    from interfraction.service.supervisor import running
     from interfraction.settings import Home
 
     os.environ.update({f"INTERFRACTION_{part.upper()}__PORT": str(port) for part, port in ports.items() if port})
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        yield Home(home)
+    with suppress(KeyboardInterrupt), running(Home(home), say) as services:
+        yield services
+        services.watch()
     say("Stopped.")
 
 
@@ -43,17 +45,11 @@ def demo(
     prefect_port: PrefectPort = None,
 ) -> None:
     """Start everything, and send two generated courses to it."""
-    from interfraction.service.supervisor import running
-
-    with (
-        _until_stopped(home, node=dicom_port, dashboard=dashboard_port, prefect=prefect_port) as place,
-        running(place, say) as services,
-    ):
+    with _until_stopped(home, node=dicom_port, dashboard=dashboard_port, prefect=prefect_port) as services:
         say("Starting, and generating a prostate course and a pancreas course (simulated)...")
         from interfraction.service.demo import play_demo
 
         play_demo(services, progress_bar())
-        services.watch()
 
 
 @app.command()
@@ -64,12 +60,6 @@ def up(
     prefect_port: PrefectPort = None,
 ) -> None:
     """Start the DICOM node, Prefect, a worker and the dashboard."""
-    from interfraction.service.supervisor import running
-
-    with (
-        _until_stopped(home, node=dicom_port, dashboard=dashboard_port, prefect=prefect_port) as place,
-        running(place, say) as services,
-    ):
-        say(f"Starting in {place.path}...")
+    with _until_stopped(home, node=dicom_port, dashboard=dashboard_port, prefect=prefect_port) as services:
+        say(f"Starting in {services.home.path}...")
         services.wait_until_ready()
-        services.watch()
