@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from pydicom import Dataset
 
-from interfraction.dicom.header import Header, read_header, referenced_uids, text
+from interfraction.dicom.header import Header, read_header, text
 from interfraction.dicom.slices import (
     EVEN_WITHIN,
     MOST_SLICES,
@@ -42,10 +42,6 @@ class Series:
     @property
     def position(self) -> str:
         return text(self.attributes, "PatientPosition")
-
-    @property
-    def plan_uids(self) -> tuple[str, ...]:
-        return referenced_uids(self.attributes, "ReferencedInstanceSequence")
 
 
 def read_series(datasets: Iterable[Dataset]) -> Series:
