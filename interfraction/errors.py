@@ -24,6 +24,18 @@ class ServiceError(InterfractionError):
     """A service cannot start or cannot be reached."""
 
 
+class PortTakenError(ServiceError):
+    """Something already listens on a port."""
+
+
+class PeerError(ServiceError):
+    """Another DICOM node cannot be reached, or broke off."""
+
+
+class PeerRefusalError(PeerError):
+    """Another DICOM node is there, and has refused one request."""
+
+
 def log_fault(logger: logging.Logger, doing: str, error: BaseException) -> None:
     """Log an unexpected error's type and place. Its message is left out, since it may quote a patient's data."""
     cause = f" ({error.strerror})" if isinstance(error, OSError) else ""

@@ -1,14 +1,16 @@
 """The home folder and its one settings file."""
 
+import ipaddress
 import os
+import re
 import secrets
 import tomllib
+from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
-from urllib.parse import quote
+from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 from pydantic_settings import SettingsError as EnvironmentProblem
 
@@ -23,7 +25,33 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 def _ae_title(title: str) -> str:
     if not (title.strip() and len(title) <= 16 and title.isascii() and title.isprintable() and "\\" not in title):
         raise ValueError("an AE title is 1 to 16 ASCII characters, with no backslash")
-    return title
+    return title.strip()
+
+
+def _host(host: str) -> str:
+    if not re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*\.?", host, re.ASCII):
+        try:
+            ipaddress.ip_address(host)
+        except ValueError:
+            raise ValueError("give one IP address or host name, with no port") from None
+    return host
+
+
+def _cron(schedule: str) -> str:
+    from cronsim import CronSim, CronSimError
+
+    try:
+        if len(schedule.split()) != 5:
+            raise CronSimError("It needs five fields")
+        CronSim(schedule, datetime.now())
+    except CronSimError as error:
+        raise ValueError(f'not a cron schedule such as "*/10 6-20 * * *". {error}') from None
+    return schedule
+
+
+AeTitle = Annotated[str, AfterValidator(_ae_title)]
+Cron = Annotated[str, AfterValidator(_cron)]
+PeerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")]
 
 
 class Section(BaseModel):
@@ -33,7 +61,8 @@ class Section(BaseModel):
 class Node(Section):
     host: str = LOOPBACK
     port: Port = 11112
-    ae_title: Annotated[str, AfterValidator(_ae_title)] = "INTERFRACTION"
+    ae_title: AeTitle = "INTERFRACTION"
+    tls: bool = False
     quiet_seconds: float = Field(default=3.0, ge=0.1, le=600)
     cbct_models: tuple[Annotated[str, Field(min_length=1)], ...] = (
         "Patient Verification",
@@ -43,6 +72,45 @@ class Node(Section):
         "Acuity Cone-beam CT",
         "Elekta XVI",
     )
+
+    @property
+    def is_local(self) -> bool:
+        """Whether only this machine can reach the node."""
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
+
+    def is_cbct(self, model: str) -> bool:
+        return model.casefold().startswith(tuple(map(str.casefold, self.cbct_models)))
+
+
+class Peer(Section):
+    """A linac, planning system or archive. It may send to us, and with a port we may call it."""
+
+    ae_title: AeTitle
+    host: Annotated[str, AfterValidator(_host)]
+    port: Port | None = None
+    tls: bool = False
+    export: Literal["asked", "approved", "contoured"] = "asked"
+    send: tuple[Literal["contours", "synthetic_ct", "cbct"], ...] = Field(
+        default=("contours", "synthetic_ct"), min_length=1
+    )
+    pull: Cron | None = None
+
+    @model_validator(mode="after")
+    def _can_be_called(self) -> Self:
+        if self.port is None and (self.export != "asked" or self.pull):
+            raise ValueError("export and pull need the peer's port")
+        return self
+
+
+class Tls(Section):
+    """PEM files, relative to the home folder."""
+
+    certificate: Path
+    key: Path
+    trusted: Path
 
 
 class Dashboard(Section):
@@ -59,8 +127,30 @@ class Settings(BaseSettings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     database_url: str | None = None
     node: Node = Node()
+    peers: dict[PeerName, Peer] = {}
+    tls: Tls | None = None
     dashboard: Dashboard = Dashboard()
     prefect: Prefect = Prefect()
+
+    @model_validator(mode="after")
+    def _has_certificates(self) -> Self:
+        if self.tls is None and (self.node.tls or any(peer.tls for peer in self.peers.values())):
+            raise ValueError("tls = true needs a [tls] section with certificate, key and trusted")
+        return self
+
+    def require_guarded(self) -> None:
+        if not self.node.is_local and not self.peers:
+            raise SettingsError(
+                f"To listen on {self.node.host}, list each sender in {SETTINGS_FILE} as [peers.NAME], "
+                "with its ae_title and host."
+            )
+
+    def callable_peer(self, name: str) -> Peer:
+        known = [key for key, peer in self.peers.items() if peer.port]
+        if name not in known:
+            others = f"Those with one are {', '.join(known)}" if known else f"Add [peers.NAME] to {SETTINGS_FILE}"
+            raise SettingsError(f"No peer named {name!r} has a port. {others}.")
+        return self.peers[name]
 
     @classmethod
     def settings_customise_sources(  # type: ignore[override]
@@ -81,17 +171,15 @@ class Home:
         self.archive = self.path / "archive"
         self.results = self.path / "results"
         self.protocols = self.path / "protocols"
+        self.sqlite = self.path / "database" / "interfraction.db"
+        self.models = self.path / "models"
         self.logs = self.path / "logs"
         self.run = self.path / "run"
-
-    @property
-    def database_url(self) -> str:
-        return self.settings.database_url or f"sqlite:///{quote(str(self.path / 'database' / 'interfraction.db'))}"
 
     def create(self) -> "Home":
         """Make the folders, for their owner alone."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.inbox, self.archive, self.results, self.logs, self.run, self.path / "database"):
+        for folder in (self.inbox, self.archive, self.results, self.logs, self.run, self.sqlite.parent):
             folder.mkdir(mode=0o700, exist_ok=True)
         return self
 
@@ -113,7 +201,10 @@ def _read_settings(path: Path) -> Settings:
             raise SettingsError(f"{path}: {private[0]} is not a setting.")
         return Settings(**table)
     except ValidationError as error:
-        problems = "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors())
+        problems = "; ".join(
+            f"{'.'.join(map(str, item['loc'])) or 'settings'}: {item['msg'].removeprefix('Value error, ')}"
+            for item in error.errors()
+        )
         raise SettingsError(f"Invalid setting in {path} or the environment. {problems}.") from error
     except EnvironmentProblem as error:
         raise SettingsError(f"An INTERFRACTION_ environment variable is invalid: {error}.") from error

@@ -17,6 +17,8 @@ HomeOption = Annotated[
     Path | None,
     typer.Option("--home", help="The data folder. Default: INTERFRACTION_HOME, then the user's data folder."),
 ]
+ScanArgument = Annotated[int, typer.Argument(min=1, max=2**31 - 1, help="The scan's number, from `status`.")]
+PatientArgument = Annotated[str, typer.Argument(help="The DICOM patient ID.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 OrganOption = Annotated[
     list[str] | None,
@@ -24,11 +26,14 @@ OrganOption = Annotated[
 ]
 
 
-def open_database(home: Path | None) -> "Database":
+def open_database(home: Path | None, must_exist: bool = False) -> "Database":
     from interfraction.db import Database
     from interfraction.settings import Home
 
-    return Database(Home(home))
+    place = Home(home)
+    if must_exist and not (place.settings.database_url or place.sqlite.exists()):
+        raise InputError(f"Nothing is stored in {place.path}; check --home.")
+    return Database(place)
 
 
 def organ_choices(pairs: list[str] | None) -> dict[str, str]:

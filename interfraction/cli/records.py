@@ -10,9 +10,8 @@ import typer
 from interfraction.cli.common import (
     HomeOption,
     JsonOption,
-    OrganOption,
+    PatientArgument,
     open_database,
-    organ_choices,
     plain,
     print_table,
     progress_bar,
@@ -62,43 +61,40 @@ def status(as_json: JsonOption = False, home: HomeOption = None) -> None:
                     scan.id,
                     scan.series.patient.dicom_id,
                     scan.series.acquired_at and f"{scan.series.acquired_at:%Y-%m-%d %H:%M}",
-                    views.fraction_label(scan),
+                    views.fraction_label(scan.fraction),
                     scan.state,
                     " ".join(views.reasons(scan)),
                 )
                 for scan in scans
             ),
         )
+        if troubles := views.troubles(session, database.home):
+            print("\nNot sent or not pulled:")
+            print_table(("Peer", "What", "Reason"), troubles)
         if aside := views.set_aside(session):
             print("\nKept, and set aside:")
             print_table(("Patient", "Objects", "Reason"), aside)
 
 
 @app.command()
-def resolve(
-    scan: Annotated[int, typer.Argument(min=1, max=2**31 - 1, help="The scan's number, from `status`.")],
-    plan: Annotated[int | None, typer.Option(help="Use this plan. With no option, the plans are listed.")] = None,
-    organ: OrganOption = None,
-    retry: Annotated[bool, typer.Option("--retry", help="Run a failed or held scan again.")] = False,
-    dismiss: Annotated[bool, typer.Option("--dismiss", help="Stop listing it. Its files are kept.")] = False,
-    home: HomeOption = None,
-) -> None:
-    """Settle a held or failed scan."""
-    from interfraction.dicom_node import resolving
+def fractions(patient_id: PatientArgument, as_json: JsonOption = False, home: HomeOption = None) -> None:
+    """List a patient's days of treatment, those with no scan included."""
+    from interfraction.db import views
 
-    database = open_database(home)
-    if plan is not None or organ or retry or dismiss:
-        resolving.resolve(database, scan, plan, organ_choices(organ), dismiss)
-    if dismiss:
-        print(f"Scan {scan} is dismissed.")
-        return
-    with database.read() as session:
-        found = resolving.find_scan(session, scan)
-        print(f"Scan {scan} is {found.state}. {plain(found.reason)}")
+    with open_database(home).read() as session:
+        days = [day for course in views.find_patient(session, patient_id).courses for day in course.fractions]
+        if as_json:
+            print(json.dumps([views.summary_of(day) for day in days], indent=1))
+            return
         print_table(
-            ("Plan", "Label", "Planning CT", "Structures"),
+            ("Site", "Day", "Fraction", "Scans"),
             (
-                (item.id, item.label, item.series.acquired_at, ", ".join(c.name for c in item.structure_set.contours))
-                for item in resolving.plans_for(found)
+                (
+                    day.course.site,
+                    day.day,
+                    views.fraction_label(day),
+                    ", ".join(str(scan.id) for scan in day.scans) or "No scan",
+                )
+                for day in days
             ),
         )

@@ -7,6 +7,7 @@ import streamlit as st
 
 from interfraction.dashboard.common import REFRESH_SECONDS, chart, database, number, table
 from interfraction.db import views
+from interfraction.db.models import DEMO_PREFIX
 from interfraction.qa.agreement import Agreement, bland_altman
 from interfraction.reports.figures import bland_altman_plot
 
@@ -32,7 +33,7 @@ def _agreement() -> None:
             "Add some with `interfraction import --reviewed`."
         )
         return
-    if rows[0].patient_id.startswith(views.DEMO_PREFIX):
+    if rows[0].patient_id.startswith(DEMO_PREFIX):
         st.warning("Simulated: these are the demo's generated patients. They drop out once a real scan is reviewed.")
     results = {organ: (_analyse(pairs, False), _analyse(pairs, True)) for organ, pairs in organs.items()}
     left, _ = st.columns([1, 3])

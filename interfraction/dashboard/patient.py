@@ -26,12 +26,14 @@ def show() -> None:
             patient = patients[_choose("Patient", names, "patient")]
         scans = {scan.id: scan for scan in views.scans_of_patient(session, patient)[::-1]}
         labels = {
-            key: " · ".join(filter(None, (views.fraction_label(scan), acquired(scan)))) for key, scan in scans.items()
+            key: " · ".join(filter(None, (views.fraction_label(scan.fraction), acquired(scan))))
+            for key, scan in scans.items()
         }
         with right:
             scan = scans[_choose("Scan", labels, "scan")]
         scan_panel.show(scan)
         if scan.fraction:
+            _unscanned(scan.fraction.course)
             _trends(scan.fraction.course, list(scans.values())[::-1])
         _refresh_on_change(patient.id, _states(list(scans.values())))
 
@@ -65,6 +67,12 @@ def _refresh_on_change(patient_id: int | None, shown: list[tuple[int, str, int]]
             changed = patient is None or _states(views.scans_of_patient(session, patient)) != shown
     if changed:
         st.rerun()
+
+
+def _unscanned(course: Course) -> None:
+    days = [f"{views.fraction_label(day)} on {day.day}".strip() for day in course.fractions if not day.scan_day]
+    if days:
+        st.text(f"Treated with no scan: {', '.join(days)}.")
 
 
 def _trends(course: Course, scans: Sequence[Scan]) -> None:

@@ -34,6 +34,9 @@ def _worklist(day: date | None) -> None:
             node = database().home.settings.node
             st.info("No scan has come on this day.")
             st.text(f"Send a plan and its CBCTs to {node.ae_title} at {node.host}:{node.port}.")
+        if troubles := views.troubles(session, database().home):
+            st.subheader("Not sent or not pulled", anchor=False)
+            table(("Peer", "What", "Reason"), troubles)
         if aside := views.set_aside(session):
             with st.expander("Objects kept and set aside"):
                 table(("Patient", "Objects", "Reason"), aside)
@@ -46,7 +49,7 @@ def _row(scan: Scan) -> tuple[object, ...]:
         state_badge(scan),
         Html(f'<a href="{address}">{escape(patient.dicom_id or "No ID")}</a>'),
         patient.name.replace("^", " "),
-        views.fraction_label(scan) or None,
+        views.fraction_label(scan.fraction) or None,
         acquired(scan),
         scan.series.station or None,
         "\n".join(views.reasons(scan)),

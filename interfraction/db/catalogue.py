@@ -1,12 +1,23 @@
 """Queries for taking objects in and linking them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from sqlalchemy import select, update
 
 from interfraction.db.database import Session
-from interfraction.db.models import Origin, Patient, Result, Scan, Series, State, StoredObject, StructureSet, now
+from interfraction.db.models import (
+    Listing,
+    Origin,
+    Patient,
+    Result,
+    Scan,
+    Series,
+    State,
+    StoredObject,
+    StructureSet,
+    now,
+)
 
 
 def object_by_digest(session: Session, digest: str) -> StoredObject | None:
@@ -27,9 +38,24 @@ def slices_of(session: Session, series: Series) -> Sequence[StoredObject]:
 
 
 def objects_of(session: Session, patient: Patient, kind: str) -> Sequence[StoredObject]:
-    """The patient's usable objects of one kind, other than slices."""
-    query = select(StoredObject).filter_by(patient_id=patient.id, series_id=None, kind=kind, set_aside=None)
+    """The patient's objects of one kind, other than slices."""
+    query = select(StoredObject).filter_by(patient_id=patient.id, series_id=None, kind=kind)
     return session.scalars(query.order_by(StoredObject.id)).all()
+
+
+def outdated_objects(session: Session, most: int) -> Sequence[StoredObject]:
+    return session.scalars(select(StoredObject).filter_by(outdated=True).limit(most)).all()
+
+
+def not_come(session: Session, patient_id: int, uids: Iterable[str]) -> set[str]:
+    """Those of some objects that have not come for a patient, or have come only damaged."""
+    absent = set(uids)
+    query = select(StoredObject).where(StoredObject.patient_id == patient_id, StoredObject.uid.in_(absent))
+    return absent - {stored.uid for stored in session.scalars(query) if not stored.details.get("damaged")}
+
+
+def listing_of(session: Session, patient_id: int, series_uid: str) -> Listing | None:
+    return session.scalar(select(Listing).filter_by(patient_id=patient_id, series_uid=series_uid))
 
 
 def received_sets(session: Session, patient: Patient) -> Sequence[StructureSet]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from filelock import FileLock
 from sqlalchemy import Connection, create_engine, event, inspect, text
@@ -22,11 +23,12 @@ MIGRATIONS = Path(__file__).with_name("migrations")
 class Database:
     """A connection pool on a database that has been brought up to date."""
 
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: Home, url: str | None = None) -> None:
         self.home = home.create()
+        url = url or home.settings.database_url or sqlite_url(home.sqlite)
         try:
             # Errors must not quote parameters: they hold patients' names, and errors are logged.
-            self.engine = create_engine(home.database_url, hide_parameters=True, pool_pre_ping=True)
+            self.engine = create_engine(url, hide_parameters=True, pool_pre_ping=True)
         except (ArgumentError, ImportError) as error:
             raise SettingsError(f"database_url cannot be used: {error}.") from error
         if self.engine.dialect.name == "sqlite":
@@ -72,6 +74,10 @@ class Database:
             settings = config.Config(attributes={"connection": session.connection()})
             settings.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
             command.upgrade(settings, "head")
+
+
+def sqlite_url(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:

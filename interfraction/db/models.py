@@ -4,8 +4,10 @@ from datetime import UTC, date, datetime
 from enum import StrEnum
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, MetaData, Text, TypeDecorator, UniqueConstraint
+from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, MetaData, Text, TypeDecorator, UniqueConstraint, false
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+DEMO_PREFIX = "INTERFRACTION-DEMO-"  # of a patient ID
 
 
 def now() -> datetime:
@@ -25,6 +27,13 @@ class Origin(StrEnum):
     RECEIVED = "received"  # from a planning system or a linac
     ENGINE = "engine"
     PLACED = "placed"  # the planning contours, moved rigidly onto a scan
+
+
+class DeliveryState(StrEnum):
+    QUEUED = "queued"
+    SENT = "sent"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
 
 
 class Utc(TypeDecorator[datetime]):
@@ -60,6 +69,10 @@ def owner(table: str) -> Any:
 
 def link(table: str) -> Any:
     return mapped_column(ForeignKey(f"{table}.id", ondelete="SET NULL"), index=True)
+
+
+def flag(**options: Any) -> Any:
+    return mapped_column(default=False, server_default=false(), **options)
 
 
 def owned(**options: Any) -> Any:
@@ -123,10 +136,11 @@ class StoredObject(Base):
     patient_id: Mapped[int | None] = owner("patients")
     series_id: Mapped[int | None] = owner("series")
     kind: Mapped[str]
-    uid: Mapped[str]
+    uid: Mapped[str] = mapped_column(index=True)
     received_at: Mapped[datetime] = mapped_column(Utc)
     details: Mapped[dict[str, Any]]  # what linking needs, so that it reads no file
     set_aside: Mapped[str | None] = mapped_column(index=True)  # why it is not used
+    outdated: Mapped[bool] = flag(index=True)  # an earlier release read less from it than we now need
 
     patient: Mapped[Patient | None] = relationship()
     series: Mapped[Series | None] = relationship()
@@ -202,7 +216,9 @@ class Fraction(Base):
 
     course_id: Mapped[int] = owner("courses")
     day: Mapped[date]
-    scan_day: Mapped[int]  # its place among the course's days that have a scan
+    scan_day: Mapped[int]  # its place among the course's days that have a scan; 0 if it has none
+    number: Mapped[int | None]  # in the course, by the treatment records
+    planned: Mapped[int | None]  # the number that the course will end on
 
     course: Mapped[Course] = relationship(back_populates="fractions")
     scans: Mapped[list["Scan"]] = relationship(back_populates="fraction", passive_deletes=True)
@@ -221,6 +237,8 @@ class Scan(Base):
     state: Mapped[str] = mapped_column(index=True, default=State.RECEIVING)
     reason: Mapped[str | None]
     plan_is_chosen: Mapped[bool] = mapped_column(default=False)  # by a person
+    same_patient: Mapped[bool] = flag()  # a person has vouched for it, though name or birth date differ from the plan's
+    plan_dose: Mapped[dict[str, Any] | None]  # the RT Doses that add up to its plan's dose, or why there are none
     inputs: Mapped[str | None]  # a hash of all that the result depends on
     submitted_at: Mapped[datetime | None] = mapped_column(Utc)
     ticket: Mapped[str | None]  # held by the one run that may store a result
@@ -232,6 +250,7 @@ class Scan(Base):
     fraction: Mapped[Fraction | None] = relationship(back_populates="scans")
     reg: Mapped[StoredObject | None] = relationship()
     results: Mapped[list["Result"]] = owned(back_populates="scan", order_by="Result.id")
+    deliveries: Mapped[list["Delivery"]] = owned(back_populates="scan", order_by="Delivery.id")
 
     @property
     def result(self) -> "Result | None":
@@ -312,3 +331,48 @@ class Finding(Base):
     severity: Mapped[int]
     message: Mapped[str]
     organ: Mapped[str | None]
+
+
+class Delivery(Base):
+    """An export of one version of a scan's contours: owed, made or given up."""
+
+    __tablename__ = "deliveries"
+
+    scan_id: Mapped[int] = owner("scans")
+    structure_set_id: Mapped[int] = owner("structure_sets")
+    destination: Mapped[str]  # a peer's name, or a folder's path
+    approved: Mapped[bool]
+    state: Mapped[str] = mapped_column(default=DeliveryState.QUEUED)
+    reason: Mapped[str | None]
+    requested_by: Mapped[str]
+    requested_at: Mapped[datetime] = mapped_column(Utc, default=now)
+    due_at: Mapped[datetime | None] = mapped_column(Utc, index=True)  # of the next attempt
+    attempts: Mapped[int] = mapped_column(default=0)
+    sent_at: Mapped[datetime | None] = mapped_column(Utc)
+    object_uids: Mapped[list[Any]] = mapped_column(default=list, deferred=True)
+
+    scan: Mapped[Scan] = relationship(back_populates="deliveries")
+    structure_set: Mapped[StructureSet] = relationship()
+
+
+class Listing(Base):
+    """What an archive says that a CT series holds."""
+
+    __tablename__ = "listings"
+    __table_args__ = (UniqueConstraint("patient_id", "series_uid"),)
+
+    patient_id: Mapped[int] = owner("patients")
+    series_uid: Mapped[str]
+    image_uids: Mapped[list[Any]]
+    changed_at: Mapped[datetime] = mapped_column(Utc)
+
+
+class Pull(Base):
+    """How the latest scheduled pull from an archive went."""
+
+    __tablename__ = "pulls"
+
+    peer: Mapped[str] = mapped_column(unique=True)
+    finished_at: Mapped[datetime] = mapped_column(Utc)
+    objects: Mapped[int]
+    problem: Mapped[str | None]

@@ -6,6 +6,7 @@ from typing import Any
 
 from interfraction.db.contours import contour_row
 from interfraction.db.database import Database
+from interfraction.db.deliveries import queue_automatic
 from interfraction.db.models import Finding, OrganChange, Origin, Result, State, StructureSet, now
 from interfraction.db.work import Job, claimed
 from interfraction.imaging import structures
@@ -49,6 +50,8 @@ def store_result(database: Database, job: Job, contoured: Contoured, report: dic
         scan.results.append(result)
         scan.move_to(State.DONE)
         scan.attempts = 0
+        if not series.truth:
+            queue_automatic(session, database.home.settings, scan, "contoured", "automatic")
         # Reviewed contours may be waiting to be compared with this result.
         series.patient.settle_at = now()
         return True

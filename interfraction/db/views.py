@@ -9,12 +9,24 @@ from sqlalchemy import Select, and_, exists, func, or_, select
 from sqlalchemy.orm import aliased, contains_eager, joinedload, selectinload
 
 from interfraction.db.database import Session
-from interfraction.db.models import Course, Fraction, OrganAccuracy, Patient, Result, Scan, Series, State, StoredObject
+from interfraction.db.deliveries import in_trouble
+from interfraction.db.models import (
+    DEMO_PREFIX,
+    Course,
+    Fraction,
+    OrganAccuracy,
+    Patient,
+    Pull,
+    Result,
+    Scan,
+    Series,
+    State,
+    StoredObject,
+)
+from interfraction.errors import InputError
 from interfraction.pipeline.layout import RTSTRUCT, SCT
 from interfraction.qa.findings import Severity
 from interfraction.settings import Home
-
-DEMO_PREFIX = "INTERFRACTION-DEMO-"
 
 
 def _scans() -> Select[Scan]:
@@ -25,12 +37,28 @@ def _scans() -> Select[Scan]:
         .options(
             contains_eager(Scan.series).joinedload(Series.patient),
             joinedload(Scan.fraction).joinedload(Fraction.course),
+            contains_eager(Scan.series).selectinload(Series.structure_sets),
             joinedload(Scan.plan),
+            selectinload(Scan.deliveries),
             results.selectinload(Result.findings),
             results.selectinload(Result.changes),
         )
         .order_by(Series.acquired_at, Scan.id)
     )
+
+
+def find_scan(session: Session, scan_id: int) -> Scan:
+    scan = session.get(Scan, scan_id)
+    if scan is None:
+        raise InputError(f"There is no scan {scan_id}; `interfraction status` lists them.")
+    return scan
+
+
+def find_patient(session: Session, dicom_id: str) -> Patient:
+    patient = session.scalar(select(Patient).filter_by(dicom_id=dicom_id))
+    if patient is None:
+        raise InputError("No patient has that ID.")
+    return patient
 
 
 def all_scans(session: Session) -> Sequence[Scan]:
@@ -73,9 +101,11 @@ def patients_with_scans(session: Session) -> Sequence[Patient]:
     return session.scalars(select(Patient).where(scanned).order_by(Patient.dicom_id)).all()
 
 
-def fraction_label(scan: Scan) -> str:
+def fraction_label(fraction: Fraction | None) -> str:
     """Not every fraction is imaged, so the count of scanned days is never called a fraction number."""
-    return f"Scan day {scan.fraction.scan_day}" if scan.fraction else ""
+    if fraction and fraction.number:
+        return f"Fraction {fraction.number}" + (f" of {fraction.planned}" if fraction.planned else "")
+    return f"Scan day {fraction.scan_day}" if fraction and fraction.scan_day else ""
 
 
 def trended(scans: Sequence[Scan], course: Course) -> list[Scan]:
@@ -125,6 +155,28 @@ def set_aside(session: Session) -> list[tuple[str | None, int, str]]:
     return [(patient_id, count, reason or "") for patient_id, count, reason in session.execute(query.limit(100))]
 
 
+def troubles(session: Session, home: Home) -> list[tuple[str, str, str | None]]:
+    """Peer, matter and reason of each export and scheduled pull that is failing."""
+    scheduled = [name for name, peer in home.settings.peers.items() if peer.pull]
+    pulls = session.scalars(select(Pull).where(Pull.peer.in_(scheduled), Pull.problem.is_not(None)))
+    return [
+        *((d.destination, f"Export of scan {d.scan_id}, {d.state}", d.reason) for d in in_trouble(session)),
+        *((p.peer, f"Pull at {p.finished_at.astimezone():%Y-%m-%d %H:%M}", p.problem) for p in pulls),
+    ]
+
+
+def summary_of(fraction: Fraction) -> dict[str, Any]:
+    """One item of `fractions --json`."""
+    return {
+        "site": fraction.course.site,
+        "day": fraction.day.isoformat(),
+        "fraction": fraction.number,
+        "fractions_planned": fraction.planned,
+        "scan_day": fraction.scan_day or None,
+        "scans": sorted(scan.id for scan in fraction.scans),
+    }
+
+
 def status_of(scan: Scan, home: Home) -> dict[str, Any]:
     """One item of `status --json`."""
     result, series, fraction = scan.result, scan.series, scan.fraction
@@ -138,9 +190,21 @@ def status_of(scan: Scan, home: Home) -> dict[str, Any]:
         "series_uid": series.uid,
         "acquired_at": series.acquired_at and series.acquired_at.isoformat(),
         "site": fraction and fraction.course.site,
-        "fraction": fraction and fraction.scan_day,
+        "fraction": fraction and (fraction.number or fraction.scan_day),
+        "fraction_is_recorded": bool(fraction and fraction.number),
+        "fractions_planned": fraction and fraction.planned,
+        "scan_day": fraction and fraction.scan_day,
         "state": scan.state,
         "reason": scan.reason,
+        "plan_dose": scan.plan_dose and {key: scan.plan_dose[key] for key in ("max_gy", "problem")},
+        "approved_by": series.truth and series.truth.reviewed_by,
+        "deliveries": [
+            {
+                **{key: getattr(delivery, key) for key in ("destination", "state", "approved", "reason")},
+                "sent_at": delivery.sent_at and delivery.sent_at.isoformat(),
+            }
+            for delivery in scan.deliveries
+        ],
         "contoured_at": result and result.contoured_at.isoformat(),
         "rtstruct": result and str(home.results / result.folder / RTSTRUCT),
         "sct": result and str(home.results / result.folder / SCT),

@@ -1,5 +1,6 @@
 """The work owed on scans: who may run one, and what becomes of a run that dies."""
 
+import shutil
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ class Job:
     structure_set: str
     reg: str | None
     organ_choices: dict[str, Any]
+    same_patient: bool
 
 
 def _dead() -> ColumnElement[bool]:
@@ -47,6 +49,8 @@ def take_owed(database: Database) -> list[int]:
     with database.write() as session:
         for scan in session.scalars(select(Scan).where(_dead())).all():
             scan.attempts += 1
+            if scan.ticket:
+                shutil.rmtree(database.home.results / scan.ticket, ignore_errors=True)
             if scan.attempts < MOST_ATTEMPTS:
                 scan.move_to(State.QUEUED)
             else:
@@ -83,6 +87,7 @@ def claim(database: Database, scan_id: int) -> Job | None:
             structure_set=scan.plan.structure_set.source.digest,
             reg=scan.reg.digest if scan.reg else None,
             organ_choices=scan.plan.organ_choices,
+            same_patient=scan.same_patient,
         )
 
 

@@ -1,6 +1,7 @@
 """Finding and parsing DICOM files, and telling a damaged one from one that is not DICOM."""
 
 import warnings
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from io import BytesIO
@@ -13,6 +14,7 @@ from pydicom.dataelem import RawDataElement
 from interfraction.errors import InputError, NotDicomError
 
 LARGEST_OBJECT_BYTES = 512 * 2**20
+TOO_LARGE = f"The object is larger than the limit of {LARGEST_OBJECT_BYTES // 2**20} MiB."
 UNDEFINED_LENGTH = 0xFFFFFFFF
 
 # pydicom's warnings and log records quote the values that it dislikes, and those may be names.
@@ -49,25 +51,41 @@ def read_bytes(path: Path) -> bytes:
     with path.open("rb") as file:
         start = file.read(132)
         # Without a preamble, a file starts with an element of group 2 or 8.
-        if start[128:] != b"DICM" and start[:2] not in (b"\x02\x00", b"\x08\x00"):
+        if start[128:] != b"DICM" and start[:2] not in (b"\x02\x00", b"\x08\x00", b"\x00\x08"):
             if not any(start) and len(start) < 132 and (start or path.suffix.lower() == ".dcm"):
                 raise InputError("The file is truncated: it ends before its header; copy it again.")
             raise NotDicomError("The file is not a DICOM object.")
         if path.name.upper() == "DICOMDIR":
             raise NotDicomError("The file only lists other files.")
         if path.stat().st_size > LARGEST_OBJECT_BYTES:
-            raise InputError(f"The object is larger than the limit of {LARGEST_OBJECT_BYTES // 2**20} MiB.")
+            raise InputError(TOO_LARGE)
         file.seek(0)
         return file.read()
+
+
+class _Source(BytesIO):
+    def read(self, size: int | None = -1, /) -> bytes:
+        """pydicom asks for all that is left only to inflate it, which it does with no limit."""
+        content = super().read(size)
+        if size == -1:
+            inflater, total = zlib.decompressobj(-zlib.MAX_WBITS), 0
+            for start in range(0, len(content), 2**14):
+                total += len(inflater.decompress(content[start : start + 2**14]))
+                if total > LARGEST_OBJECT_BYTES:
+                    raise InputError(TOO_LARGE)
+                if inflater.eof:
+                    break
+        return content
 
 
 def parse(content: bytes) -> Dataset:
     """Parse an object. Values are decoded when they are used, so use them within `parsing`."""
     with parsing("The object"):
-        dataset = pydicom.dcmread(BytesIO(content), force=True)
+        dataset = pydicom.dcmread(_Source(content), force=True)
         if "TransferSyntaxUID" not in dataset.file_meta:
-            implicit, _ = dataset.original_encoding
-            dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+            implicit, little_endian = dataset.original_encoding
+            explicit = uid.ExplicitVRLittleEndian if little_endian else uid.ExplicitVRBigEndian
+            dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if implicit else explicit
         return dataset
 
 

@@ -23,10 +23,11 @@ class Kind(StrEnum):
     REGISTRATION = "registration"
     PLAN = "plan"
     DOSE = "dose"
+    RECORD = "record"
     OTHER = "other"
 
 
-VARIAN_PRIVATE_PLAN = "1.2.246.352.70.1.70"
+VARIAN_PRIVATE_PLAN, VARIAN_PRIVATE_RECORD = "1.2.246.352.70.1.70", "1.2.246.352.70.1.71"
 KINDS: dict[str, Kind] = {
     uid.CTImageStorage: Kind.CT,
     uid.RTStructureSetStorage: Kind.STRUCTURES,
@@ -35,6 +36,9 @@ KINDS: dict[str, Kind] = {
     uid.RTIonPlanStorage: Kind.PLAN,
     VARIAN_PRIVATE_PLAN: Kind.PLAN,
     uid.RTDoseStorage: Kind.DOSE,
+    uid.RTBeamsTreatmentRecordStorage: Kind.RECORD,
+    uid.RTIonBeamsTreatmentRecordStorage: Kind.RECORD,
+    VARIAN_PRIVATE_RECORD: Kind.RECORD,
 }
 
 
@@ -42,6 +46,11 @@ def text(dataset: Dataset, keyword: str) -> str:
     value = dataset.get(keyword)
     joined = "\\".join(map(str, value)) if isinstance(value, MultiValue) else "" if value is None else str(value)
     return joined.replace("\0", "").strip()
+
+
+def whole_number(dataset: Dataset, keyword: str) -> int | None:
+    value = dataset.get(keyword)
+    return int(value) if isinstance(value, int) and 0 <= value < 10_000 else None
 
 
 def moment(dataset: Dataset, *prefixes: str) -> datetime | None:

@@ -59,16 +59,17 @@ def read_series(datasets: Iterable[Dataset]) -> Series:
         identity.require_same(headers[0].identity, "A slice", "the rest of its series")
     ordered = order_slices(slices)
     grid = grid_of(ordered)
-    hu = _evenly_spaced([pixels[item.digest] for item in ordered], heights_mm(ordered), grid.shape[0])
+    hu = evenly_spaced([pixels[item.digest] for item in ordered], heights_mm(ordered), grid.shape[0])
     earliest = min(headers, key=lambda header: (header.made_at is None, header.made_at))
     return Series(Volume(hu, grid), tuple(ordered), frozenset(item.uid for item in slices), earliest, attributes)
 
 
-def _evenly_spaced(planes: list[Array], heights: Array, count: int) -> Array:
+def evenly_spaced(planes: list[Array], heights: Array, count: int) -> Array:
     """Interpolate slices of uneven pitch onto `count` even ones, each from its own position."""
     at = np.interp(np.linspace(heights[0], heights[-1], count), heights, np.arange(len(heights)))
     if count == len(planes) and np.abs(at - np.arange(count)).max() < EVEN_WITHIN:
         return np.stack(planes)
     below = np.minimum(at.astype(int), len(heights) - 2)
     mixed = (planes[k] * (k + 1 - z) + planes[k + 1] * (z - k) for k, z in zip(below, at, strict=True))
-    return np.stack([np.rint(plane).astype(np.int16) for plane in mixed])
+    kind = planes[0].dtype
+    return np.stack([(plane if kind.kind == "f" else np.rint(plane)).astype(kind) for plane in mixed])

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from pydicom import Dataset, pixel_array
+from pydicom import Dataset
 
 from interfraction.dicom.files import parsing
 from interfraction.dicom.header import text
+from interfraction.dicom.pixels import is_lossy, read_pixels
+from interfraction.dicom.planes import Planes
 from interfraction.errors import InputError
 from interfraction.imaging.grid import Array, Grid
 
@@ -39,35 +41,19 @@ class Slice:
 def read_slice(dataset: Dataset) -> tuple[Slice, Array]:
     """A slice's geometry and its HU, the same in all eight patient positions."""
     with parsing("The image"):
-        for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "FrameOfReferenceUID"):
-            if not dataset.get(keyword):
-                raise InputError(f"The image has no {keyword}, so it cannot be placed in the patient.")
-        origin = np.array(dataset.ImagePositionPatient, float).reshape(3)
-        axes = np.array(dataset.ImageOrientationPatient, float).reshape(2, 3)
-        pitch = np.array(dataset.PixelSpacing, float).reshape(2)
-        upright = np.allclose(axes @ axes.T, np.eye(2), atol=0.01)
-        if not (upright and (np.abs(origin) < 1e4).all() and ((pitch >= 0.05) & (pitch <= 20)).all()):
-            raise InputError("The image's position, orientation or pixel spacing is impossible.")
-        across, down = axes[0] * pitch[1], axes[1] * pitch[0]
-        hu = _hounsfield_units(dataset)
-        if abs(axes[0, 0]) < abs(axes[1, 0]):
-            hu, across, down = hu.T, down, across
-        if across[0] < 0:
-            hu, origin, across = hu[:, ::-1], origin + across * (hu.shape[1] - 1), -across
-        if down[1] < 0:
-            hu, origin, down = hu[::-1], origin + down * (hu.shape[0] - 1), -down
-        hu = np.ascontiguousarray(hu)
+        planes = Planes.read(dataset, _hounsfield_units(dataset)).turned()
+        hu = np.ascontiguousarray(planes.array)
         number, thickness = dataset.get("InstanceNumber"), dataset.get("SliceThickness")
         geometry = Slice(
             uid=text(dataset, "SOPInstanceUID"),
             frame_uid=text(dataset, "FrameOfReferenceUID"),
             number=int(number) if isinstance(number, int) else None,
             shape=(hu.shape[0], hu.shape[1]),
-            origin_mm=tuple(origin.tolist()),
-            across_mm=tuple(across.tolist()),
-            down_mm=tuple(down.tolist()),
+            origin_mm=tuple(planes.origin_mm.tolist()),
+            across_mm=tuple(planes.across_mm.tolist()),
+            down_mm=tuple(planes.down_mm.tolist()),
             thickness_mm=float(thickness) if isinstance(thickness, float) and 0 < thickness < 100 else None,
-            lossy=text(dataset, "LossyImageCompression") == "01",
+            lossy=is_lossy(dataset),
             digest=hashlib.sha256(hu.data).hexdigest()[:32],
         )
         return geometry, hu
@@ -83,7 +69,7 @@ def _hounsfield_units(dataset: Dataset) -> Array:
     slope, intercept = float(dataset.RescaleSlope), float(dataset.RescaleIntercept)
     if not (0 < abs(slope) < 1e4 and abs(intercept) < 1e6):
         raise InputError("The image's rescale slope or intercept is impossible.")
-    hu = pixel_array(dataset).reshape(dataset.Rows, dataset.Columns).astype(np.float32)
+    hu = read_pixels(dataset).reshape(dataset.Rows, dataset.Columns).astype(np.float32)
     hu *= slope
     hu += intercept
     return np.rint(hu.clip(LOWEST_HU, 32767, out=hu), out=hu).astype(np.int16)
@@ -95,13 +81,19 @@ def heights_mm(slices: Sequence[Slice]) -> Array:
     return np.array([item.origin_mm for item in slices]) @ (normal / np.linalg.norm(normal))
 
 
-def grid_of(ordered: Sequence[Slice]) -> Grid:
-    """The even grid that spans a stack: the slices themselves, or else one at their finest pitch."""
-    first, last, heights = ordered[0], ordered[-1], heights_mm(ordered)
-    count, length = len(ordered), heights[-1] - heights[0]
+def even_count(heights: Array) -> int:
+    """How many even planes stand for some rising ones: as many, or else enough for their finest pitch."""
+    count, length = len(heights), heights[-1] - heights[0]
     pitch = length / (count - 1)
-    if np.abs(heights - np.linspace(heights[0], heights[-1], count)).max() >= EVEN_WITHIN * pitch:
-        count = round(length / max(np.diff(heights).min(), pitch / 3)) + 1
+    if np.abs(heights - np.linspace(heights[0], heights[-1], count)).max() < EVEN_WITHIN * pitch:
+        return count
+    return round(length / max(np.diff(heights).min(), pitch / 3)) + 1
+
+
+def grid_of(ordered: Sequence[Slice]) -> Grid:
+    """The even grid that spans a stack."""
+    first, last, heights = ordered[0], ordered[-1], heights_mm(ordered)
+    count = even_count(heights)
     # With a tilted gantry the step between slices is not along their normal, and the grid is sheared.
     step = np.subtract(last.origin_mm, first.origin_mm) / (count - 1)
     affine = np.eye(4)

@@ -16,7 +16,9 @@ from interfraction.imaging.structures import Structure
 DETACHED_STUDY = "1.2.840.10008.3.1.2.3.1"
 
 
-def build_rtstruct(structures: Sequence[Structure], series: Series, label: str, description: str = "") -> Dataset:
+def build_rtstruct(
+    structures: Sequence[Structure], series: Series, label: str, description: str = "", is_automatic: bool = True
+) -> Dataset:
     """An unapproved structure set whose contours lie on the series' slices."""
     dataset = derived_from(series.attributes, uid.RTStructureSetStorage, "RTSTRUCT", label)
     dataset.OperatorsName = ""
@@ -43,7 +45,7 @@ def build_rtstruct(structures: Sequence[Structure], series: Series, label: str, 
                 ReferencedFrameOfReferenceUID=grid.frame_uid,
                 ROIName=structure.name,
                 ROIDescription=structure.note,
-                ROIGenerationAlgorithm="AUTOMATIC",
+                ROIGenerationAlgorithm="AUTOMATIC" if is_automatic else "",
             )
         )
         drawn = item(ReferencedROINumber=number, ROIDisplayColor=list(structure.colour))

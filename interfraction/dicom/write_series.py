@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-import numpy as np
 from pydicom import Dataset, uid
 
 from interfraction.dicom.header import text
+from interfraction.dicom.planes import Planes
 from interfraction.dicom.series import Series
 from interfraction.dicom.writing import decimals, derived_from, new_uid, save, stamp
 from interfraction.imaging.grid import Volume
@@ -45,24 +45,16 @@ def ct_template(source: Dataset, description: str, position: str) -> Dataset:
 
 def ct_slices(volume: Volume, template: Dataset) -> Iterator[Dataset]:
     """Fill in the template for each slice in turn, laid out as a scanner would in its patient position."""
-    hu, origin = volume.array, volume.grid.affine[:3, 3]
-    across, down, step = volume.grid.affine[:3, :3].T
-    wanted = np.reshape(ORIENTATIONS.get(template.PatientPosition, ORIENTATIONS["HFS"]), (2, 3))
-    if wanted[0, 1]:
-        hu, across, down = hu.transpose(0, 2, 1), down, across
-    if across @ wanted[0] < 0:
-        hu, origin, across = hu[:, :, ::-1], origin + across * (hu.shape[2] - 1), -across
-    if down @ wanted[1] < 0:
-        hu, origin, down = hu[:, ::-1], origin + down * (hu.shape[1] - 1), -down
-    across_mm, down_mm, step_mm = np.linalg.norm([across, down, step], axis=1).tolist()
-    template.Rows, template.Columns = hu.shape[1:]
-    template.PixelSpacing = decimals([down_mm, across_mm])
-    template.ImageOrientationPatient = decimals([*across / across_mm, *down / down_mm])
-    (template.SliceThickness,) = decimals([step_mm])
-    for k, plane in enumerate(hu):
+    planes = Planes.of(volume).turned(ORIENTATIONS.get(template.PatientPosition, ORIENTATIONS["HFS"]))
+    step = volume.grid.affine[:3, 2]
+    template.Rows, template.Columns = planes.array.shape[1:]
+    template.PixelSpacing = decimals(planes.pitch_mm)
+    template.ImageOrientationPatient = decimals(planes.orientation)
+    (template.SliceThickness,) = decimals([volume.grid.spacing_mm[2]])
+    for k, plane in enumerate(planes.array):
         template.SOPInstanceUID = new_uid()
         template.InstanceNumber = k + 1
-        template.ImagePositionPatient = decimals(origin + k * step)
+        template.ImagePositionPatient = decimals(planes.origin_mm + k * step)
         template.add_new("PixelData", "OW", plane.astype("<i2", copy=False).tobytes())
         yield template
 

@@ -8,6 +8,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 
 from interfraction import __version__
 from interfraction.dicom.header import MANUFACTURER, text
+from interfraction.dicom.pixels import is_lossy, read_pixels
 
 _INHERITED = (
     "PatientName",
@@ -70,8 +71,19 @@ def derived_from(source: Dataset, sop_class: str, modality: str, description: st
     return dataset
 
 
-def save(dataset: Dataset, path: Path) -> None:
-    """Implicit VR, which every system reads and which has no 64 KB limit on a contour."""
+def as_implicit(dataset: Dataset) -> Dataset:
+    """In implicit VR, which every system reads and which has no 64 KB limit on a contour."""
+    syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")
+    if syntax and syntax != uid.ImplicitVRLittleEndian and "PixelData" in dataset:
+        source, dataset = dataset, Dataset({element.tag: element for element in dataset})
+        pixels = read_pixels(source)
+        dataset.add_new("PixelData", "OW", pixels.astype(pixels.dtype.newbyteorder("<")).tobytes())
+        if is_lossy(source):
+            dataset.LossyImageCompression = "01"
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
-    dataset.save_as(path, enforce_file_format=True)
+    return dataset
+
+
+def save(dataset: Dataset, path: Path) -> None:
+    as_implicit(dataset).save_as(path, enforce_file_format=True)

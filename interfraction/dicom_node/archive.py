@@ -1,12 +1,16 @@
 """Objects on disk: the inbox that makes receipt durable, and the archive that they move to once catalogued."""
 
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from pydicom import Dataset
+
+from interfraction.dicom.files import parse, require_whole
 from interfraction.durable import sync
 from interfraction.settings import Home
 
@@ -21,13 +25,18 @@ def write_whole(folder: Path, name: str, content: bytes) -> Path:
         partial.replace(path)
         sync([path, folder])
     except OSError:
-        partial.unlink(missing_ok=True)
+        for unsure in (partial, path):
+            unsure.unlink(missing_ok=True)
         raise
     return path
 
 
 def deposit(home: Home, content: bytes) -> Path:
     return write_whole(home.inbox, f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.dcm", content)
+
+
+def deposited_at(path: Path) -> float:
+    return int(path.name.split("-")[0]) / 1e9
 
 
 def waiting(home: Home) -> list[Path]:
@@ -47,8 +56,13 @@ def file_away(home: Home, deposits: Iterable[tuple[Path, str]]) -> None:
     sync(folders)
 
 
+def read_archived(home: Home, digest: str) -> Dataset:
+    return require_whole(parse(home.object_path(digest).read_bytes()))
+
+
 def sweep(home: Home) -> None:
-    """Remove what a crash left half written, and so unacknowledged."""
-    for partial in home.inbox.glob(".*"):
-        if time.time() - partial.stat().st_mtime > ABANDONED_AFTER_SECONDS:
-            partial.unlink()
+    """Remove what a crash left behind: half-written and so unacknowledged objects, and scratch folders."""
+    for path in (*home.inbox.glob(".*"), *home.run.glob("tmp*")):
+        with suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)

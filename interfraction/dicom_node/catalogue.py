@@ -1,6 +1,7 @@
 """Entering objects in the database."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from interfraction.db import Database, Session, catalogue
@@ -9,7 +10,7 @@ from interfraction.db.models import Origin, Patient, Series, StoredObject, Struc
 from interfraction.dicom.header import Header, Kind
 from interfraction.dicom.rtstruct import RtStruct
 from interfraction.dicom_node.archive import file_away
-from interfraction.dicom_node.describe import Described
+from interfraction.dicom_node.describe import Described, describe
 
 
 def enter(database: Database, batch: Sequence[tuple[Path, Described]], reviewed_by: str | None = None) -> set[int]:
@@ -30,6 +31,29 @@ def enter(database: Database, batch: Sequence[tuple[Path, Described]], reviewed_
     for path, _ in batch:
         path.unlink(missing_ok=True)
     return touched
+
+
+def reread_outdated(database: Database) -> set[int]:
+    """Read again the objects from which an earlier release took less, and return their patients."""
+    patients = set[int]()
+    while True:
+        with database.write() as session:
+            batch = catalogue.outdated_objects(session, 20)
+            for stored in batch:
+                stored.outdated = False
+                with suppress(FileNotFoundError):
+                    _fill_in(stored, describe(database.home.object_path(stored.digest).read_bytes()))
+                if stored.patient:
+                    stored.patient.settle_at = now()
+                    patients.add(stored.patient.id)
+        if not batch:
+            return patients
+
+
+def _fill_in(stored: StoredObject, described: Described) -> None:
+    stored.kind = described.header.kind if described.header else Kind.OTHER
+    stored.details = {"damaged": True} if described.damage else described.details
+    stored.set_aside = described.damage or described.unused
 
 
 class _Entries:
@@ -53,12 +77,10 @@ class _Entries:
             digest=described.digest,
             patient=self._patient(known) if known else None,
             series=self._series_of(known) if known and known.kind is Kind.CT and not known.is_ours else None,
-            kind=header.kind if header else Kind.OTHER,
             uid=header.uid if header else "",
             received_at=self.moment,
-            details={"damaged": True} if described.damage else described.details,
-            set_aside=described.damage or described.unused,
         )
+        _fill_in(stored, described)
         self.session.add(stored)
         if described.rtstruct and stored.patient:
             self.session.add(_structure_set(described.rtstruct, stored, stored.patient))

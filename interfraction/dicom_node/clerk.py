@@ -5,10 +5,12 @@ import threading
 import time
 from datetime import UTC, datetime, timedelta
 
+from filelock import FileLock
+
 from interfraction.db import Database, catalogue
 from interfraction.db.models import Patient, now
-from interfraction.dicom_node.archive import sweep, waiting
-from interfraction.dicom_node.catalogue import enter
+from interfraction.dicom_node.archive import deposited_at, sweep, waiting
+from interfraction.dicom_node.catalogue import enter, reread_outdated
 from interfraction.dicom_node.describe import describe
 from interfraction.dicom_node.linking import settle
 from interfraction.errors import log_fault
@@ -17,9 +19,24 @@ from interfraction.protocols import load_protocols
 logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.1
-BATCH = 100
+BATCH, BATCH_BYTES = 100, 100 * 2**20
 LONGEST_DEFERRAL_SECONDS = 5.0
 RETRY_AFTER = timedelta(seconds=30)
+
+
+def empty_inbox(database: Database) -> None:
+    """Catalogue all that has been received so far. Any process may."""
+    with FileLock(database.home.run / "inbox.lock"):
+        batch, size = [], 0
+        for path in waiting(database.home):
+            content = path.read_bytes()
+            batch.append((path, describe(content)))
+            size += len(content)
+            if len(batch) == BATCH or size > BATCH_BYTES:
+                enter(database, batch)
+                batch, size = [], 0
+        if batch:
+            enter(database, batch)
 
 
 class Clerk:
@@ -29,6 +46,7 @@ class Clerk:
 
     def run(self, stop: threading.Event) -> None:
         sweep(self.database.home)
+        reread_outdated(self.database)
         with self.database.write() as session:
             catalogue.look_again_at_held(session)
         while not stop.wait(TICK_SECONDS):
@@ -41,15 +59,14 @@ class Clerk:
     def tick(self) -> None:
         paths = waiting(self.database.home)
         if paths:
-            oldest, newest = (time.time() - path.stat().st_mtime for path in (paths[0], paths[-1]))
+            oldest, newest = (time.time() - deposited_at(path) for path in (paths[0], paths[-1]))
             # Receipt comes first: decoding beside it would slow the sender.
             if 0 <= newest < TICK_SECONDS and oldest < LONGEST_DEFERRAL_SECONDS:
                 return
-        for first in range(0, len(paths), BATCH):
-            enter(self.database, [(path, describe(path.read_bytes())) for path in paths[first : first + BATCH]])
+            empty_inbox(self.database)
         # Silence counts only up to what has been catalogued: later slices may be waiting in the inbox.
         later = waiting(self.database.home)[:1]
-        moment = datetime.fromtimestamp(later[0].stat().st_mtime, UTC) if later else now()
+        moment = datetime.fromtimestamp(deposited_at(later[0]), UTC) if later else now()
         with self.database.read() as session:
             due = catalogue.patients_due(session, now())
         for patient_id in due:

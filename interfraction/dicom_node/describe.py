@@ -10,7 +10,9 @@ from pydicom.uid import UID
 from interfraction.dicom.files import parse, parsing, require_whole
 from interfraction.dicom.header import Header, Kind, read_header, referenced_uids, text
 from interfraction.dicom.reg import read_reg
+from interfraction.dicom.rtdose import has_grid, read_rtdose
 from interfraction.dicom.rtplan import read_rtplan
+from interfraction.dicom.rtrecord import read_record
 from interfraction.dicom.rtstruct import RtStruct, read_rtstruct
 from interfraction.dicom.slices import read_slice
 from interfraction.errors import InputError
@@ -69,6 +71,15 @@ def _add_details(described: Described, header: Header, dataset: Dataset) -> None
             details["frames"] = [asdict(frame) for frame in read_reg(dataset).frames]
         case Kind.PLAN:
             details["plan"] = asdict(read_rtplan(dataset))
+        case Kind.DOSE if not has_grid(dataset):
+            described.unused = "An RT Dose with no dose grid."
+        case Kind.DOSE:
+            details["dose"] = asdict(read_rtdose(dataset)[0])
+        case Kind.RECORD:
+            if record := read_record(dataset):
+                details["record"] = asdict(record)
+            else:
+                described.unused = "A treatment record with no treatment beam, such as one of set-up imaging."
         case Kind.OTHER:
             with parsing("The object"):
                 name = UID(text(dataset, "SOPClassUID")).name

@@ -8,7 +8,7 @@ from pathlib import Path
 from interfraction.db import Database
 from interfraction.dicom.files import read_bytes
 from interfraction.dicom_node.archive import write_whole
-from interfraction.dicom_node.catalogue import enter
+from interfraction.dicom_node.catalogue import enter, reread_outdated
 from interfraction.dicom_node.describe import Described, describe
 from interfraction.dicom_node.linking import settle
 from interfraction.errors import InputError, NotDicomError
@@ -28,7 +28,7 @@ class Imported:
 def import_files(database: Database, files: Iterable[Path], reviewed_by: str | None = None) -> Imported:
     """Store and link all that can be. One bad file stops no other."""
     protocols = load_protocols(database.home.protocols).values()
-    outcome, patients = Imported(), set[int]()
+    outcome, patients = Imported(), reread_outdated(database)
     all_sent: set[str] = set()
     batch: list[tuple[Path, Described]] = []
     # Beside the inbox and not in it, where a running node would take the files for its own.

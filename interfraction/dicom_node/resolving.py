@@ -2,18 +2,14 @@
 
 from collections.abc import Mapping
 
-from interfraction.db import Database, Session
-from interfraction.db.models import Plan, Scan, State
+from interfraction.db import Database, Session, catalogue
+from interfraction.db.models import Plan, Scan, Series, State
+from interfraction.db.views import find_scan
+from interfraction.dicom.slices import SAME_POSITION_MM, Slice, heights_mm
 from interfraction.dicom_node.linking import settle
+from interfraction.dicom_node.linking.evidence import frozen, identity_of
 from interfraction.errors import InputError
 from interfraction.protocols import load_protocols, match_structures
-
-
-def find_scan(session: Session, scan_id: int) -> Scan:
-    scan = session.get(Scan, scan_id)
-    if scan is None:
-        raise InputError(f"There is no scan {scan_id}; `interfraction status` lists them.")
-    return scan
 
 
 def plans_for(scan: Scan) -> list[Plan]:
@@ -25,7 +21,11 @@ def resolve(
     scan_id: int,
     plan_id: int | None = None,
     organs: Mapping[str, str] | None = None,
+    *,
     dismiss: bool = False,
+    is_cbct: bool = False,
+    same_patient: bool = False,
+    keep_latest: bool = False,
 ) -> None:
     """Record the answer, and look at the scan afresh: a failed one is queued again."""
     protocols = list(load_protocols(database.home.protocols).values())
@@ -45,7 +45,27 @@ def resolve(
         if dismiss and scan.results:
             raise InputError("The scan has been contoured, so it cannot be dismissed.")
         scan.series.dismissed = dismiss
+        scan.series.is_cbct |= is_cbct
+        scan.same_patient |= same_patient
+        spoilt = [s for s in (scan.series, scan.plan and scan.plan.series) if keep_latest and s and s.problem]
+        for series in spoilt:
+            _keep_latest(session, series)
         if scan.state in (State.HELD, State.FAILED):
             scan.inputs = None
         patient_id = scan.series.patient_id
-    settle(database, patient_id, protocols, None)
+    settle(database, patient_id, protocols, None, {series.uid for series in spoilt})
+
+
+def _keep_latest(session: Session, series: Series) -> None:
+    """Set aside every slice that a later one has replaced, under the same UID or in the same place."""
+    usable = [stored for stored in catalogue.slices_of(session, series) if not stored.set_aside][::-1]
+    if not usable:
+        return
+    heights = heights_mm([Slice(**frozen(stored.details["slice"])) for stored in usable])
+    uids = set[str]()
+    for k, stored in enumerate(usable):
+        if stored.uid in uids or (abs(heights[:k] - heights[k]) <= SAME_POSITION_MM).any():
+            stored.set_aside = "A slice that a person chose to replace with one sent later."
+        uids.add(stored.uid)
+    latest = identity_of(usable[0])
+    series.patient_name, series.birth_date, series.receiving = latest.name, latest.birth_date, True

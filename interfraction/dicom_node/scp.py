@@ -2,57 +2,42 @@
 
 import errno
 import logging
-from typing import Any
-
-from pydicom import Dataset, uid
-from pynetdicom import AE, _config, evt
-from pynetdicom.events import Event
-from pynetdicom.transport import ThreadedAssociationServer
+import threading
+from functools import partial
 
 from interfraction.dicom.files import parse, require_whole
-from interfraction.dicom.header import KINDS
-from interfraction.dicom.writing import item
 from interfraction.dicom_node.archive import deposit
-from interfraction.errors import InputError, ServiceError, log_fault
+from interfraction.dicom_node.gate import Gate
+from interfraction.dicom_node.messages import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS, Status
+from interfraction.dicom_node.tls import tls_context
+from interfraction.errors import InputError, PortTakenError, ServiceError, log_fault
 from interfraction.settings import Home
 
 logger = logging.getLogger(__name__)
 
-SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
-VERIFICATION = "1.2.840.10008.1.1"
-TRANSFER_SYNTAXES = (uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian)
 
-# pynetdicom's own log lines quote UIDs and data sets.
-_config.LOG_HANDLER_LEVEL = "none"
-logging.getLogger("pynetdicom").setLevel(logging.CRITICAL + 1)
-
-
-def listen(home: Home) -> ThreadedAssociationServer:
-    node = home.settings.node
-    entity = AE(node.ae_title)
-    entity.maximum_pdu_size = 128 * 1024
-    entity.maximum_associations = 32
-    for sop_class in (VERIFICATION, *KINDS):
-        entity.add_supported_context(sop_class, list(TRANSFER_SYNTAXES))
-    handlers: list[Any] = [(evt.EVT_C_STORE, _store, [home])]
+def listen(home: Home) -> Gate:
+    node, peers = home.settings.node, list(home.settings.peers.values())
+    home.settings.require_guarded()
+    tls = tls_context(home, as_server=True) if node.tls else None
     try:
-        server = entity.start_server((node.host, node.port), block=False, evt_handlers=handlers)
+        gate = Gate((node.host, node.port), None if node.is_local else peers, tls, partial(_store, home))
     except OSError as error:
-        raise ServiceError(f"The DICOM node cannot listen on {node.host}:{node.port}: {error.strerror}.") from error
-    assert server
-    return server
+        kind = PortTakenError if error.errno == errno.EADDRINUSE else ServiceError
+        raise kind(f"The DICOM node cannot listen on {node.host}:{node.port}: {error.strerror}.") from error
+    threading.Thread(target=gate.serve_forever, args=(0.1,), daemon=True).start()
+    return gate
 
 
-def _store(event: Event, home: Home) -> int | Dataset:
+def _store(home: Home, content: bytes) -> Status:
     """Success only once the object is on the disk."""
-    content = event.encoded_dataset()
     try:
         deposit(home, content)
         require_whole(parse(content))
     except OSError as error:
         log_fault(logger, "Storing an object", error)
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        return item(Status=OUT_OF_RESOURCES, ErrorComment="The disk is full" if full else "The disk cannot be written")
+        return Status(OUT_OF_RESOURCES, "The disk is full" if full else "The disk cannot be written")
     except InputError as error:
-        return item(Status=CANNOT_UNDERSTAND, ErrorComment=str(error)[:64])
+        return Status(CANNOT_UNDERSTAND, str(error))
     return SUCCESS

@@ -7,15 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 
-from pydicom import Dataset
-
 from interfraction.db import Database, DatabaseError, work
 from interfraction.db.models import State
 from interfraction.db.results import store_result
-from interfraction.dicom.files import parse, require_whole
 from interfraction.dicom.reg import read_reg
 from interfraction.dicom.rtstruct import read_rtstruct
 from interfraction.dicom.series import read_series
+from interfraction.dicom_node.archive import read_archived
 from interfraction.durable import sync_tree
 from interfraction.errors import InputError, log_fault
 from interfraction.imaging.device import pick_device
@@ -75,8 +73,9 @@ class FractionRun:
     def _align(self) -> None:
         job, home = self.job, self.database.home
         plan = _plan(home, job.ct, job.structure_set, tuple(job.organ_choices.items()))
-        regs = [read_reg(_archived(home, job.reg))] if job.reg else []
-        self._aligned = stages.align(plan, read_series(_archived(home, digest) for digest in job.cbct), regs)
+        regs = [read_reg(read_archived(home, job.reg))] if job.reg else []
+        cbct = read_series(read_archived(home, digest) for digest in job.cbct)
+        self._aligned = stages.align(plan, cbct, regs, job.same_patient)
 
     def _contour(self) -> None:
         self._contoured = stages.contour(self._aligned)
@@ -90,15 +89,11 @@ class FractionRun:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         if not store_result(self.database, self.job, self._contoured, report):
-            shutil.rmtree(folder)
-
-
-def _archived(home: Home, digest: str) -> Dataset:
-    return require_whole(parse(home.object_path(digest).read_bytes()))
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @lru_cache(maxsize=2)
 def _plan(home: Home, ct: tuple[str, ...], structure_set: str, choices: tuple[tuple[str, str], ...]) -> Plan:
-    series = read_series(_archived(home, digest) for digest in ct)
-    rtstruct, protocols = read_rtstruct(_archived(home, structure_set)), load_protocols(home.protocols).values()
+    series = read_series(read_archived(home, digest) for digest in ct)
+    rtstruct, protocols = read_rtstruct(read_archived(home, structure_set)), load_protocols(home.protocols).values()
     return prepare_plan(series, rtstruct, protocols, pick_device(home.settings.device), dict(choices))

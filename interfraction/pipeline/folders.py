@@ -1,14 +1,18 @@
 """Finding a scan or a plan in a folder."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pydicom import Dataset
 
 from interfraction.dicom.files import find_files, naming, read_file
 from interfraction.dicom.header import Kind, read_header
+from interfraction.dicom.plan_dose import add_doses, choose_doses
 from interfraction.dicom.reg import Reg, read_reg
+from interfraction.dicom.rtdose import has_grid, read_rtdose
 from interfraction.dicom.rtplan import read_rtplan
 from interfraction.dicom.rtstruct import RtStruct, read_rtstruct
 from interfraction.dicom.series import Series, read_series
@@ -77,3 +81,17 @@ class Folder:
             if len({digest for _, digest in keys}) > 1:
                 raise InputError(f"{len(keys)} different structure sets are there; leave the plan's own.")
             return found[keys[0]]
+
+    def plan_dose(self, rtstruct: RtStruct, named_plans: Sequence[str]) -> dict[str, Any]:
+        """The highest dose of the plan, or why it has no dose. Contours do not depend on it."""
+        try:
+            rtplans = [read_rtplan(dataset) for _, dataset in self.others[Kind.PLAN]]
+            doses = dict(read_rtdose(dataset) for _, dataset in self.others[Kind.DOSE] if has_grid(dataset))
+            own = [rtplan for rtplan in rtplans if rtplan.structure_set_uid == rtstruct.header.uid]
+            others = {rtplan.uid for rtplan in rtplans if rtplan not in own}
+            chosen = choose_doses(doses, own, others, named_plans, rtstruct.structures.frame_uid)
+            for dose in chosen:
+                rtstruct.header.identity.require_same(dose.identity, "The plan", "its RT Dose")
+            return {"max_gy": float(add_doses(doses[dose] for dose in chosen).array.max()), "problem": None}
+        except InputError as error:
+            return {"max_gy": None, "problem": str(error)}

@@ -1,5 +1,12 @@
-"""The names within a result's folder."""
+"""The names within a result."""
+
+from collections.abc import Iterable
 
 RTSTRUCT = "RS.dcm"
 SCT = "sct"
 REPORT = "report.json"
+
+
+def label_for(finding_codes: Iterable[str]) -> str:
+    """The structure set's label, which is all that a planning system shows of our findings."""
+    return "REG FAILED" if "registration_failed" in finding_codes else "Interfraction"

@@ -9,16 +9,15 @@ from interfraction import __version__
 from interfraction.dicom.write_rtstruct import build_rtstruct
 from interfraction.dicom.write_series import write_synthetic_ct
 from interfraction.dicom.writing import save
-from interfraction.pipeline.layout import REPORT, RTSTRUCT, SCT
+from interfraction.pipeline.layout import REPORT, RTSTRUCT, SCT, label_for
 from interfraction.pipeline.stages import ENGINE, Aligned, Contoured, synthetic_ct
 from interfraction.qa.action_levels import Measured
 
 
-def write_result(aligned: Aligned, contoured: Contoured, folder: Path) -> dict[str, Any]:
+def write_result(aligned: Aligned, contoured: Contoured, folder: Path, **more: Any) -> dict[str, Any]:
     """Write the three outputs into a new or empty folder, and return the report."""
     folder.mkdir(parents=True, exist_ok=True)
-    failed = any(finding.code == "registration_failed" for finding in contoured.findings)
-    label = "REG FAILED" if failed else "Interfraction"
+    label = label_for(finding.code for finding in contoured.findings)
     origin = f"Automatic contours, {ENGINE} engine {__version__}"
     rtstruct = build_rtstruct(contoured.structures, aligned.cbct, label, origin)
     save(rtstruct, folder / RTSTRUCT)
@@ -41,6 +40,7 @@ def write_result(aligned: Aligned, contoured: Contoured, folder: Path) -> dict[s
         "organs": {measured.name: _organ(measured) for measured in contoured.measured},
         "not_contoured_in_plan": aligned.plan.not_contoured,
         "findings": [asdict(item) | {"severity": item.severity.name.lower()} for item in contoured.findings],
+        **more,
     }
     (folder / REPORT).write_text(json.dumps(report, indent=1))
     return report

@@ -47,12 +47,16 @@ class Contoured:
     findings: tuple[Finding, ...]  # worst first
 
 
-def align(plan: Plan, cbct: Series, regs: Sequence[Reg] = ()) -> Aligned:
-    """Match rigidly, then deform. Refuses a scan that is not of the plan's patient."""
-    cbct.header.identity.require_same(plan.ct.header.identity, "The scan", "the plan")
+def align(plan: Plan, cbct: Series, regs: Sequence[Reg] = (), same_patient: bool = False) -> Aligned:
+    """Match rigidly, then deform. Refuses a scan that is not of the plan's patient.
+
+    With `same_patient`, a person has vouched for the headers; the anatomy must still match.
+    """
+    if not same_patient:
+        cbct.header.identity.require_same(plan.ct.header.identity, "The scan", "the plan")
     if cbct.header.is_ours:
         raise InputError("The scan is a synthetic CT; give the CBCT that it was made from.")
-    given = _treatment_match(plan, cbct, regs)
+    given = _treatment_match(plan, cbct, regs, same_patient)
     working = WorkingCbct.of(cbct.volume, plan.device)
     detail = Detail.of(working)
     match = settle_match(detail, plan.detail, given)
@@ -106,8 +110,9 @@ def synthetic_ct(aligned: Aligned) -> Volume:
     return synthesise(aligned.cbct.volume.grid, plan.ct.volume, plan.working.grid, aligned.deformation, aligned.changes)
 
 
-def _treatment_match(plan: Plan, cbct: Series, regs: Sequence[Reg]) -> tuple[Array, Source] | None:
+def _treatment_match(plan: Plan, cbct: Series, regs: Sequence[Reg], same_patient: bool) -> tuple[Array, Source] | None:
     scan_frame, plan_frame = cbct.volume.grid.frame_uid, plan.ct.volume.grid.frame_uid
     if reg := choose_reg(regs, scan_frame, cbct.image_uids, plan_frame):
-        return reg.treatment_match(cbct.header.identity, scan_frame, cbct.image_uids, plan_frame), Source.REG
+        patient = reg.identity if same_patient else cbct.header.identity
+        return reg.treatment_match(patient, scan_frame, cbct.image_uids, plan_frame), Source.REG
     return (np.eye(4), Source.FRAME) if scan_frame == plan_frame else None

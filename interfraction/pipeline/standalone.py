@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from interfraction.dicom.files import read_file
-from interfraction.dicom.header import read_header
+from interfraction.dicom.header import read_header, referenced_uids
 from interfraction.errors import InputError
 from interfraction.pipeline.folders import Folder
 from interfraction.pipeline.layout import REPORT, RTSTRUCT, SCT
@@ -40,6 +40,7 @@ def contour_folder(
     folder = Folder.read(plan_path)
     rtstruct, regs = folder.rtstruct(), regs + folder.regs()
     plan = prepare_plan(folder.series(rtstruct.series_uids), rtstruct, protocols, device, choices)
+    plan_dose = folder.plan_dose(rtstruct, referenced_uids(cbct.attributes, "ReferencedInstanceSequence"))
     del folder
     announce(next(steps))
     aligned = align(plan, cbct, regs)
@@ -48,7 +49,7 @@ def contour_folder(
     announce(next(steps))
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
-        report = write_result(aligned, contoured, Path(scratch))
+        report = write_result(aligned, contoured, Path(scratch), plan_dose=plan_dose)
         if (out / SCT).exists():
             shutil.rmtree(out / SCT)
         for name in (SCT, RTSTRUCT, REPORT):

@@ -98,7 +98,7 @@ def match_structures(
         else:
             role = _role(name, kind)
             matches.append(
-                Matched(_unique(name, taken), name, role, protocol.target if role is Role.TARGET else Organ())
+                Matched(unique_name(name, taken), name, role, protocol.target if role is Role.TARGET else Organ())
             )
     return protocol, matches
 
@@ -128,7 +128,8 @@ def _role(name: str, kind: str) -> Role:
     return Role.TARGET if kind in ("GTV", "CTV") or _TARGET_NAME.match(name) else Role.OTHER
 
 
-def _unique(name: str, taken: set[str]) -> str:
+def unique_name(name: str, taken: set[str]) -> str:
+    """A name that a planning system accepts, and that is not yet in `taken`, to which it is added."""
     name = name.replace("\\", "/")
     short, count = name[:LONGEST_NAME].strip(), 1
     while short.casefold() in taken:

@@ -44,17 +44,21 @@ def compare(structure: Structure, reference: Structure, grid: Grid) -> Compariso
     )
     shift = centroid - reference_centroid
     a, b = mask_of(structure, grid), mask_of(reference, grid)
-    size_a, size_b = int(np.count_nonzero(a.array)), int(np.count_nonzero(b.array))
-    common = int(np.count_nonzero(a.array & b.on(a.grid)))
     return Comparison(
         volume_cc,
         reference_cc,
         float(np.linalg.norm(shift)),
         tuple(shift.tolist()),
-        2 * common / (size_a + size_b) if size_a + size_b else None,
-        common / (size_a + size_b - common) if size_a + size_b else None,
-        *(_distances(_surface_mm(a), _surface_mm(b)) if size_a and size_b else ()),
+        *overlap(a, b),
+        *(_distances(_surface_mm(a), _surface_mm(b)) if a.array.any() and b.array.any() else ()),
     )
+
+
+def overlap(a: Volume, b: Volume) -> tuple[float | None, float | None]:
+    """Dice and Jaccard of two masks on one lattice."""
+    total = int(np.count_nonzero(a.array)) + int(np.count_nonzero(b.array))
+    common = int(np.count_nonzero(a.array & b.on(a.grid)))
+    return (2 * common / total, common / (total - common)) if total else (None, None)
 
 
 def _surface_mm(mask: Volume) -> Array:

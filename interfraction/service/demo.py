@@ -10,14 +10,15 @@ from rich.progress import Progress
 
 from interfraction.db import Database, views
 from interfraction.db.erase import erase_patient
-from interfraction.db.models import State
+from interfraction.db.models import DEMO_PREFIX, State
 from interfraction.dicom.files import find_files, read_file
+from interfraction.dicom.header import KINDS
 from interfraction.dicom_node.importing import import_files
 from interfraction.dicom_node.scu import send
 from interfraction.errors import InputError
 from interfraction.pipeline.generated import GeneratedCourse
 from interfraction.service.supervisor import Services
-from interfraction.settings import LOOPBACK
+from interfraction.settings import LOOPBACK, Peer
 
 # Each day's organ volumes against the plan's: a bladder that is filled less and less, and a stomach that grows.
 COURSES = {
@@ -46,17 +47,18 @@ def play_demo(services: Services, bar: Progress) -> None:
     total = sum(map(len, COURSES.values()))
 
     def deliver(folder: Path) -> None:
-        send(map(read_file, find_files([folder])), LOOPBACK, node.port, node.ae_title, node.ae_title)
+        ourselves = Peer(ae_title=node.ae_title, host=LOOPBACK, port=node.port)
+        send(home, ourselves, map(read_file, find_files([folder])), KINDS)
 
     def count_finished() -> int:
         with database.read() as session:
-            scans = [s for s in views.all_scans(session) if s.series.patient.dicom_id.startswith(views.DEMO_PREFIX)]
+            scans = [s for s in views.all_scans(session) if s.series.patient.dicom_id.startswith(DEMO_PREFIX)]
             return sum(scan.state in (State.DONE, State.FAILED, State.HELD) and scan.series.is_cbct for scan in scans)
 
     with tempfile.TemporaryDirectory(dir=home.run) as scratch:
         courses = {}
         for seed, site in enumerate(COURSES):
-            patient_id = f"{views.DEMO_PREFIX}{seed + 1}"
+            patient_id = f"{DEMO_PREFIX}{seed + 1}"
             with suppress(InputError):
                 erase_patient(database, patient_id)
             courses[site] = GeneratedCourse(site, patient_id, seed, now - timedelta(days=20), Path(scratch) / site)

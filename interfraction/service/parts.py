@@ -1,4 +1,4 @@
-"""The four processes of a running installation: `python -m interfraction.service.parts NAME`."""
+"""The processes of a running installation: `python -m interfraction.service.parts NAME`."""
 
 import logging
 import os
@@ -41,6 +41,22 @@ def _worker(home: Home, on_ready: Callable[[], None]) -> None:
     serve_worker(lambda: _wait_for(f"{api_url(home)}/health"), on_ready)
 
 
+def _courier(home: Home, on_ready: Callable[[], None]) -> None:
+    configure_prefect(home)
+    from interfraction.flows.export import serve_courier
+
+    _wait_for(f"{api_url(home)}/health")
+    serve_courier(on_ready)
+
+
+def _scheduler(home: Home, on_ready: Callable[[], None]) -> None:
+    configure_prefect(home)
+    from interfraction.flows.schedules import serve_schedules
+
+    _wait_for(f"{api_url(home)}/health")
+    serve_schedules(on_ready)
+
+
 def _dashboard(home: Home, on_ready: Callable[[], None]) -> None:
     from interfraction.dashboard.server import serve_dashboard
 
@@ -49,7 +65,20 @@ def _dashboard(home: Home, on_ready: Callable[[], None]) -> None:
     serve_dashboard(home)
 
 
-PARTS = {"node": _node, "prefect": _prefect, "worker": _worker, "dashboard": _dashboard}
+PARTS = {
+    "node": _node,
+    "prefect": _prefect,
+    "worker": _worker,
+    "dashboard": _dashboard,
+    "courier": _courier,
+    "scheduler": _scheduler,
+}
+
+
+def parts_needed(home: Home) -> list[str]:
+    peers = home.settings.peers.values()
+    optional = {"courier": any(peer.port for peer in peers), "scheduler": any(peer.pull for peer in peers)}
+    return [name for name in PARTS if optional.get(name, True)]
 
 
 def _wait_for(url: str, then: Callable[[], object] = str) -> None:
@@ -67,7 +96,7 @@ def _end_with_parent() -> None:
     """Standard input closes when the supervisor dies, however it dies."""
     while os.read(0, 1):
         pass
-    os.kill(os.getpid(), signal.SIGKILL)
+    os.killpg(os.getpid(), signal.SIGKILL)
 
 
 def main(name: str) -> None:

@@ -1,19 +1,20 @@
 """Starting the parts, starting again one that dies, and stopping them."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
 from interfraction.db import Database
 from interfraction.errors import ServiceError
 from interfraction.protocols import load_protocols
-from interfraction.service.parts import PARTS
+from interfraction.service.parts import parts_needed
 from interfraction.settings import LOOPBACK, Home
 
 START_WITHIN_SECONDS = 300
@@ -59,7 +60,8 @@ class Part:
 
     def stop(self) -> None:
         """Every part is safe to kill at any moment, so that is how it is stopped."""
-        self.process.kill()
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGKILL)
         self.process.communicate()
 
 
@@ -97,21 +99,28 @@ def running(home: Home, say: Callable[[str], object]) -> Iterator[Services]:
     """Start every part, and stop them all on the way out."""
     Database(home)
     load_protocols(home.protocols)
-    lock, parts = FileLock(home.run / "up.lock"), list[Part]()
+    home.settings.require_guarded()
+    parts = list[Part]()
+    with sole_user(home):
+        try:
+            _require_free_ports(home)
+            home.prefect_secret()
+            for name in parts_needed(home):
+                parts.append(Part(name, home))
+            yield Services(home, parts, say)
+        finally:
+            for part in parts:
+                part.stop()
+
+
+@contextmanager
+def sole_user(home: Home) -> Iterator[None]:
     try:
-        lock.acquire(blocking=False)
+        lock = FileLock(home.run / "up.lock").acquire(blocking=False)
     except Timeout:
         raise ServiceError(f"Interfraction is already running in {home.path}.") from None
-    try:
-        _require_free_ports(home)
-        home.prefect_secret()
-        for name in PARTS:
-            parts.append(Part(name, home))
-        yield Services(home, parts, say)
-    finally:
-        for part in parts:
-            part.stop()
-        lock.release()
+    with lock:
+        yield
 
 
 def _require_free_ports(home: Home) -> None:
@@ -125,7 +134,7 @@ def _require_free_ports(home: Home) -> None:
         raise ServiceError("The DICOM, dashboard and Prefect ports must all differ.")
     for option, (host, port) in wanted.items():
         try:
-            socket.create_server((host, port)).close()
+            socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown address"
             raise ServiceError(f"Cannot listen on {host}:{port}: {cause}. Choose another with {option}.") from error

@@ -7,7 +7,7 @@ import pytest
 
 from tests.kit.objects import Case, cbct_series, ct_series, rtstruct, write
 from tests.kit.phantom import SPHERES, phantom_hu, sphere_contours
-from tests.kit.programs import interfraction
+from tests.kit.programs import assert_refused, interfraction
 
 
 @pytest.fixture(scope="module")
@@ -17,12 +17,6 @@ def contoured(tmp_path_factory):
     arguments = write(case.scan_objects, folder / "cbct"), "--plan", write(case.plan_objects, folder / "plan")
     assert interfraction("contour", *arguments, "--out", folder / "out").returncode == 0
     return folder, case, arguments
-
-
-def assert_refused(outcome, words):
-    assert outcome.returncode != 0
-    assert words in outcome.stderr
-    assert "Traceback" not in outcome.stderr
 
 
 def test_contour_writes_three_outputs_in_the_scans_frame(contoured):

@@ -1,7 +1,5 @@
 """Input that must be refused or held with its cause, by `contour`, `import` and C-STORE alike."""
 
-from io import BytesIO
-
 import numpy as np
 import pytest
 from pydicom import uid
@@ -9,13 +7,8 @@ from pynetdicom import AE, _config
 
 from interfraction.errors import InputError
 from tests.kit.clinic import contour
-from tests.kit.objects import Case, cbct_series, ct_series, rtstruct, write
+from tests.kit.objects import Case, cbct_series, ct_series, encoded, rtstruct, write
 from tests.kit.programs import storescu
-
-
-def encoded(dataset):
-    dataset.save_as(content := BytesIO(), enforce_file_format=True)
-    return content.getvalue()
 
 
 def another_patient_id(case):

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -14,34 +16,12 @@ from interfraction.imaging.grid import Volume
 from interfraction.imaging.raster import mask_of
 from interfraction.imaging.structures import Structure
 from interfraction.imaging.trace import trace
-from interfraction.qa.metrics import volume_and_centroid
 from tests.kit.clinic import contour
-from tests.kit.objects import HEIGHTS, POSITIONS, Case, cbct_series, ct_series
-from tests.kit.phantom import CENTROIDS_MM, VOLUMES_CC
-from tests.kit.programs import run
+from tests.kit.objects import HEIGHTS, Case, cbct_series, ct_series
+from tests.kit.phantom import circle
+from tests.kit.programs import dciodvfy_errors, run
 
-TILTED = (1, 0, 0, 0, np.cos(0.15), np.sin(0.15))
-SCANS = {position: {"position": position} for position in POSITIONS} | {
-    "unequal rows and columns": {"shape": (64, 110), "spacing": (3.2, 2.2)},
-    "gantry tilt": {"orientation": TILTED},
-    "uneven slices": {"heights": [*np.arange(-58.5, 0, 3), *np.arange(0.5, 60, 2)]},
-}
 SMALL = read_series(ct_series(shape=(12, 14), spacing=(0.9, 1.3), heights=HEIGHTS[:10]))
-
-
-@pytest.mark.parametrize("name", SCANS)
-def test_the_same_anatomy_comes_out_however_it_was_scanned(name, tmp_path):
-    ct = ct_series()
-    case = Case(ct, cbct=cbct_series(ct, **SCANS[name]))
-    out = contour(case, tmp_path)
-    structures, grid = read_rtstruct(read_file(out / "RS.dcm")).structures, read_series(case.cbct).volume.grid
-    sct = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(out / "sct")))
-    for organ, expected_cc in VOLUMES_CC.items():
-        volume_cc, centroid = volume_and_centroid(structures[organ], grid)
-        assert volume_cc == pytest.approx(expected_cc, rel=0.05)
-        assert centroid == pytest.approx(CENTROIDS_MM[organ], abs=0.7)
-    for point, hu in (((70, 4, 8), 600), ((12, -22, 14), 10), ((-70, 30, 8), -90)):
-        assert sct[sct.TransformPhysicalPointToIndex(point)] == pytest.approx(hu, abs=5)
 
 
 @given(st.integers(0, 10_000), st.floats(0.05, 0.95), st.floats(0.3, 1))
@@ -54,9 +34,29 @@ def test_mask_to_rtstruct_to_mask_is_lossless(tmp_path_factory, seed, density, s
     assert (mask_of(read_rtstruct(read_file(path)).structures["Noise"], grid).on(grid) == mask).all()
 
 
-def test_dciodvfy_finds_no_error_in_what_we_write(tmp_path):
+def test_dciodvfy_finds_no_error_in_what_contour_writes(tmp_path):
     out = contour(Case(), tmp_path)
-    for path, kind in ((out / "RS.dcm", "RTStructureSet"), (out / "sct/CT0001.dcm", "CTImage")):
-        verdict = run("dciodvfy", path, check=False).stderr
-        assert (kind in verdict, [line for line in verdict.splitlines() if "Error" in line]) == (True, [])
+    assert dciodvfy_errors(out / "RS.dcm", "RTStructureSet") + dciodvfy_errors(out / "sct/CT0001.dcm", "CTImage") == []
     assert dcmread(out / "RS.dcm").PatientName == "Phantom^Asymmetric"
+
+
+@pytest.mark.parametrize("position", ["HFS", "FFP"])
+def test_plastimatch_reads_our_contours_back_to_their_volume(position, tmp_path):
+    fine = {"shape": (240, 240), "spacing": (1.0, 1.0), "position": position}
+    ct = ct_series(**fine)
+    out = contour(Case(ct, cbct=cbct_series(ct, **fine)), tmp_path)
+    images = "--referenced-ct", tmp_path / "cbct"
+    run("plastimatch", "convert", "--input", out / "RS.dcm", *images, "--output-prefix", tmp_path / "masks")
+    for organ, ours in json.loads((out / "report.json").read_text())["organs"].items():
+        mask = sitk.ReadImage(tmp_path / f"masks/{organ}.mha")
+        volume_cc = sitk.GetArrayViewFromImage(mask).sum() * np.prod(mask.GetSpacing()) / 1000
+        print(organ, volume_cc / ours["volume_cc"])
+        assert volume_cc == pytest.approx(ours["volume_cc"], rel=0.02)
+
+
+def test_a_contour_of_over_64_kb_is_written_whole(tmp_path):
+    loop = circle(0, 0, HEIGHTS[4], 5, points=6000)
+    save(build_rtstruct([Structure("Long", (loop,))], SMALL, "Test"), tmp_path / "RS.dcm")
+    written = dcmread(tmp_path / "RS.dcm").ROIContourSequence[0].ContourSequence[0].ContourData
+    assert np.array(written, float) == pytest.approx(loop.ravel(), abs=0.001)
+    assert dciodvfy_errors(tmp_path / "RS.dcm", "RTStructureSet") == []

@@ -13,14 +13,16 @@ import torch
 from interfraction.db import Database, views, work
 from interfraction.db.models import Patient, now
 from interfraction.dicom.files import find_files
+from interfraction.dicom.header import KINDS
 from interfraction.dicom_node.archive import waiting
 from interfraction.dicom_node.clerk import Clerk
 from interfraction.dicom_node.importing import import_files
 from interfraction.dicom_node.linking import settle
+from interfraction.dicom_node.scu import send
 from interfraction.flows.fraction_run import FractionRun
 from interfraction.pipeline.standalone import contour_folder
 from interfraction.protocols import load_protocols
-from interfraction.settings import Home
+from interfraction.settings import Home, Peer
 from tests.kit.objects import write
 from tests.kit.programs import COMMAND, eventually, free_port
 
@@ -46,6 +48,10 @@ class Clinic:
 
     def take_files(self, *paths, reviewed_by=None):
         return import_files(self.database, find_files(paths), reviewed_by)
+
+    def receive(self, objects):
+        """By C-STORE, with no other program."""
+        send(self.home, Peer(ae_title="INTERFRACTION", host="127.0.0.1", port=self.port), objects, KINDS)
 
     def catalogue(self):
         eventually(lambda: Clerk(self.database).tick() or not waiting(self.home))

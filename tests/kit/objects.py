@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, field
+from io import BytesIO
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
@@ -177,11 +178,66 @@ def rtplan(structure_set, fractions=20, beams=(1, 2), sop_class=uid.RTPlanStorag
     return new_object(sop_class, "RTPLAN", structure_set, RTPlanLabel=label, **attributes)
 
 
+def record(plan, day, number, planned=20, delivery="TREATMENT"):
+    beam = item(CurrentFractionNumber=number, TreatmentDeliveryType=delivery, DeliveredPrimaryMeterset=100)
+    attributes = {"TreatmentSessionBeamSequence": [beam], "ReferencedRTPlanSequence": [reference(plan)]}
+    attributes |= {"TreatmentDate": day, "TreatmentTime": "103000", "NumberOfFractionsPlanned": planned}
+    return new_object(uid.RTBeamsTreatmentRecordStorage, "RTRECORD", plan, **attributes)
+
+
+def dose_gy(points):
+    """Highest at the left, back and head corner of a cube of 60 mm: 50 + 0.6 * 30 Gy."""
+    return 50 + points @ (0.1, 0.2, 0.3)
+
+
+def rtdose(ct, plan, share=1.0, summation="PLAN", beam=None, group=1, position="HFS", offsets=None, absolute=False):
+    across, down = np.reshape(POSITIONS[position], (2, 3))
+    normal, offsets = np.cross(across, down), np.arange(0, 61, 10) if offsets is None else np.array(offsets)
+    origin = -30 * (across + down + normal * np.sign(offsets[-1]))
+    frames, rows, columns = np.indices((len(offsets), 11, 13))[..., None]
+    points = origin + offsets[frames] * normal + rows * 6 * down + columns * 5 * across
+    named = reference(plan)
+    if summation != "PLAN":
+        beams = {"ReferencedBeamSequence": [item(ReferencedBeamNumber=beam)]} if beam else {}
+        named.ReferencedFractionGroupSequence = [item(ReferencedFractionGroupNumber=group, **beams)]
+    dataset = new_object(
+        uid.RTDoseStorage,
+        "RTDOSE",
+        ct[0],
+        FrameOfReferenceUID=ct[0].FrameOfReferenceUID,
+        ImagePositionPatient=decimals(origin),
+        ImageOrientationPatient=decimals([across, down]),
+        PixelSpacing=[6, 5],
+        GridFrameOffsetVector=decimals(origin[2] + offsets * normal[2] if absolute else offsets),
+        NumberOfFrames=len(offsets),
+        Rows=11,
+        Columns=13,
+        SamplesPerPixel=1,
+        BitsAllocated=32,
+        BitsStored=32,
+        HighBit=31,
+        PixelRepresentation=0,
+        DoseUnits="GY",
+        DoseType="PHYSICAL",
+        DoseGridScaling="0.0001",
+        DoseSummationType=summation,
+        PhotometricInterpretation="MONOCHROME2",
+        ReferencedRTPlanSequence=[named],
+    )
+    dataset.add_new("PixelData", "OW", np.rint(dose_gy(points) * share * 1e4).astype("<u4").tobytes())
+    return dataset
+
+
 def under_new_uids(slices, **attributes):
     series_uid, copies = uid.generate_uid(), copy.deepcopy(slices)
     for image in copies:
         image.update({"SeriesInstanceUID": series_uid, "SOPInstanceUID": uid.generate_uid()} | attributes)
     return copies
+
+
+def encoded(dataset):
+    dataset.save_as(content := BytesIO(), enforce_file_format=True)
+    return content.getvalue()
 
 
 def write(objects, folder):

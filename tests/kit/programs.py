@@ -35,8 +35,20 @@ def storescu(port, *paths, options=(), check=True):
     return run("storescu", "-aec", "INTERFRACTION", "+sd", "+r", *options, "127.0.0.1", port, *paths, check=check)
 
 
+def dciodvfy_errors(path, kind):
+    verdict = run("dciodvfy", path, check=False).stderr
+    assert kind in verdict
+    return [line for line in verdict.splitlines() if "Error" in line]
+
+
+def assert_refused(outcome, words):
+    assert outcome.returncode != 0
+    assert words in outcome.stderr
+    assert "Traceback" not in outcome.stderr
+
+
 def interfraction(*arguments):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300)
+    return subprocess.run([*COMMAND, *map(str, arguments)], input="", capture_output=True, text=True, timeout=300)
 
 
 def free_port():

@@ -10,7 +10,6 @@ import psutil
 from playwright.sync_api import expect
 from streamlit.testing.v1 import AppTest
 
-from interfraction.dicom_node.scu import send
 from tests.kit.objects import Case, cbct_series, ct_series, rtstruct, write
 from tests.kit.phantom import phantom_hu
 from tests.kit.programs import eventually, interfraction, is_listening, run, storescu
@@ -21,7 +20,7 @@ MARKUP = "<b>=1+1</b>"
 
 def deliver(service, patient_id):
     case = Case(ct_series(PatientID=patient_id, PatientName="Secret^Name"))
-    send(case.plan_objects + case.cbct, "127.0.0.1", service.port, "INTERFRACTION", "LINAC")
+    service.receive(case.plan_objects + case.cbct)
     return case.cbct[0].SeriesInstanceUID
 
 

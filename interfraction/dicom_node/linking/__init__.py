@@ -10,9 +10,11 @@ from interfraction.db import Database
 from interfraction.db.models import Patient
 from interfraction.dicom_node.linking.accuracy import score_against_reviews
 from interfraction.dicom_node.linking.completeness import close_series
+from interfraction.dicom_node.linking.doses import choose_plan_doses
 from interfraction.dicom_node.linking.evidence import Evidence
 from interfraction.dicom_node.linking.fractions import number_fractions
 from interfraction.dicom_node.linking.plans import attach_structure_sets, update_plans
+from interfraction.dicom_node.linking.repeats import lie_alike, settle_repeats
 from interfraction.dicom_node.linking.scans import update_scans
 from interfraction.protocols import Protocol
 
@@ -37,13 +39,15 @@ def settle(
         quiet = timedelta(seconds=node.quiet_seconds)
         evidence = Evidence.gather(session, patient)
         for series in patient.series:
-            series.is_cbct |= series.model.casefold().startswith(tuple(map(str.casefold, node.cbct_models)))
+            series.is_cbct |= node.is_cbct(series.model)
             if series.receiving:
                 is_quiet = as_of is not None and series.received_at + quiet <= as_of
                 close_series(session, series, evidence, is_quiet or series.uid in all_sent)
-        attach_structure_sets(session, patient, evidence)
+        repeats = settle_repeats(session, patient, evidence)
+        attach_structure_sets(session, patient, evidence, {k: v for k, v in repeats.items() if lie_alike(k, v)})
         plans = update_plans(session, patient, evidence, protocols)
-        update_scans(session, patient, plans, evidence)
-        number_fractions(session, patient)
+        update_scans(session, patient, plans, evidence, repeats)
+        choose_plan_doses(database.home, patient, evidence)
+        number_fractions(session, patient, plans, evidence)
         score_against_reviews(patient, protocols)
         patient.settle_at = min((s.received_at + quiet for s in patient.series if s.receiving), default=None)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from interfraction.db.contours import grid_of_series, structures_of
-from interfraction.db.models import OrganAccuracy, Patient, Result, StructureSet
+from interfraction.db.models import OrganAccuracy, Origin, Patient, Result, StructureSet
 from interfraction.errors import InputError
 from interfraction.protocols import Protocol, Role
 from interfraction.qa.metrics import compare
@@ -40,7 +40,7 @@ def _score(result: Result, truth: StructureSet, protocols: Sequence[Protocol]) -
                 OrganAccuracy(
                     reviewed_set_id=truth.id,
                     organ=ours.name,
-                    unchanged=(metrics["dice"] or 0) >= SAME_CONTOUR_DICE,
+                    unchanged=truth.origin == Origin.ENGINE or (metrics["dice"] or 0) >= SAME_CONTOUR_DICE,
                     reviewed_volume_cc=metrics.pop("reference_volume_cc"),
                     **metrics,
                 )

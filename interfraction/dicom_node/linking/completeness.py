@@ -26,6 +26,7 @@ def close_series(session: Session, series: Series, evidence: Evidence, is_quiet:
         series.acquired_at = min(filter(None, map(made_at, usable)), default=None)
     try:
         _require_sound(series, objects)
+        _require_as_listed(session, series)
         ordered = order_slices(slices)
     except InputError as error:
         series.problem = str(error)
@@ -37,6 +38,14 @@ def close_series(session: Session, series: Series, evidence: Evidence, is_quiet:
         store_grid(series, grid_of(ordered))
     is_as_listed = not series.problem and set(series.image_uids) in evidence.image_lists(series.frame_uid)
     series.receiving = not (is_quiet or is_as_listed)
+
+
+def _require_as_listed(session: Session, series: Series) -> None:
+    listing = catalogue.listing_of(session, series.patient_id, series.uid)
+    if listing and (absent := catalogue.not_come(session, series.patient_id, listing.image_uids)):
+        raise InputError(
+            f"{len(absent)} of the {len(listing.image_uids)} slices that the archive lists have not come; pull again."
+        )
 
 
 def _require_sound(series: Series, objects: Sequence[StoredObject]) -> None:

@@ -9,7 +9,9 @@ from interfraction.db import Session, catalogue
 from interfraction.db.models import Patient, Series, StoredObject, StructureSet
 from interfraction.dicom.header import Identity, Kind
 from interfraction.dicom.reg import Reg, RegisteredFrame
+from interfraction.dicom.rtdose import RtDose
 from interfraction.dicom.rtplan import RtPlan
+from interfraction.dicom.rtrecord import Record
 
 
 def frozen(values: dict[str, Any]) -> dict[str, Any]:
@@ -32,16 +34,24 @@ class Evidence:
     regs: dict[Reg, StoredObject]
     rtplans: dict[str, RtPlan]
     structure_sets: Sequence[tuple[StructureSet, StoredObject]]
+    records: dict[StoredObject, Record]
+    doses: dict[RtDose, StoredObject]
 
     @classmethod
     def gather(cls, session: Session, patient: Patient) -> Self:
+        def read(kind: Kind, key: str) -> list[tuple[StoredObject, Any]]:
+            objects = catalogue.objects_of(session, patient, kind)
+            return [(stored, stored.details[key]) for stored in objects if key in stored.details]
+
         regs: dict[Reg, StoredObject] = {}
-        for stored in catalogue.objects_of(session, patient, Kind.REGISTRATION):
-            frames = tuple(RegisteredFrame(**frozen(frame)) for frame in stored.details["frames"])
+        for stored, values in read(Kind.REGISTRATION, "frames"):
+            frames = tuple(RegisteredFrame(**frozen(frame)) for frame in values)
             regs.setdefault(Reg(stored.uid, identity_of(stored), made_at(stored), frames), stored)
-        rtplans = [RtPlan(**stored.details["plan"]) for stored in catalogue.objects_of(session, patient, Kind.PLAN)]
+        rtplans = [RtPlan(**values) for _, values in read(Kind.PLAN, "plan")]
         sets = [(item, item.source) for item in catalogue.received_sets(session, patient) if item.source]
-        return cls(regs, {plan.uid: plan for plan in rtplans}, sets)
+        records = {stored: Record(**values) for stored, values in read(Kind.RECORD, "record")}
+        doses = {RtDose(**frozen(values)): stored for stored, values in read(Kind.DOSE, "dose")}
+        return cls(regs, {plan.uid: plan for plan in rtplans}, sets, records, doses)
 
     def image_lists(self, frame_uid: str) -> list[set[str]]:
         """The slices that each REG and structure set says there are in a frame."""

@@ -6,7 +6,7 @@ from datetime import timedelta
 from interfraction.db import Session, catalogue
 from interfraction.db.models import Plan, Scan, Series
 from interfraction.dicom_node.linking.evidence import Evidence
-from interfraction.dicom_node.linking.plans import exported_as, planned_at
+from interfraction.dicom_node.linking.plans import exported_as, planned_at, rtplans_on
 from interfraction.errors import InputError
 
 OLDEST_UNLINKED_PLAN = timedelta(days=180)
@@ -34,7 +34,7 @@ def choose_plan(session: Session, scan: Scan, plans: Sequence[Plan], evidence: E
         raise InputError("No plan has come for this patient ID. Send the planning CT and its structure set.")
     candidates = _named(series, plans, evidence) or by_frame or _by_date(series, plans, evidence, len(linked) > 1)
     # A structure set that an RT Plan uses comes before a draft on the same CT.
-    in_use = [plan for plan in candidates if _has_rtplan(plan, evidence)]
+    in_use = [plan for plan in candidates if rtplans_on(plan.structure_set, evidence)]
     candidates = [p for p in candidates if p in in_use or all(other.series is not p.series for other in in_use)]
     if len(candidates) == 1:
         return candidates[0]
@@ -66,11 +66,6 @@ def _by_date(series: Series, plans: Sequence[Plan], evidence: Evidence, is_match
     if not found:
         raise InputError(f"No planning CT from the {OLDEST_UNLINKED_PLAN.days} days before this scan has come. {ASK}")
     names_another = series.plan_uids and not set(series.plan_uids) & set(evidence.rtplans)
-    if names_another and all(_has_rtplan(plan, evidence) for plan in found):
+    if names_another and all(rtplans_on(plan.structure_set, evidence) for plan in found):
         raise InputError(f"The scan names an RT Plan that has not come. {ASK}")
     return found
-
-
-def _has_rtplan(plan: Plan, evidence: Evidence) -> bool:
-    uids = exported_as(plan.structure_set, evidence)
-    return any(rtplan.structure_set_uid in uids for rtplan in evidence.rtplans.values())

@@ -1,10 +1,11 @@
 """Structure sets onto their series; plans; and plans into courses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from interfraction.db import Session, catalogue
 from interfraction.db.models import Course, Patient, Plan, Series, StoredObject, StructureSet
+from interfraction.dicom.rtplan import RtPlan
 from interfraction.dicom_node.linking.evidence import Evidence, identity_of
 from interfraction.errors import InputError
 from interfraction.protocols import Protocol, match_structures
@@ -13,10 +14,14 @@ from interfraction.protocols.matching import UNKNOWN_SITE
 LONGEST_REPLAN_GAP = timedelta(days=90)
 
 
-def attach_structure_sets(session: Session, patient: Patient, evidence: Evidence) -> None:
+def attach_structure_sets(
+    session: Session, patient: Patient, evidence: Evidence, repeats: Mapping[Series, Series]
+) -> None:
+    """A set drawn on a second export of a scan goes to the export that stands for both."""
     for structure_set, stored in evidence.structure_sets:
         try:
-            structure_set.series, stored.set_aside = _series_for(session, patient, structure_set, stored), None
+            series = _series_for(session, patient, structure_set, stored)
+            structure_set.series, stored.set_aside = repeats.get(series, series), None
         except InputError as error:
             structure_set.series, stored.set_aside = None, str(error)
 
@@ -66,9 +71,7 @@ def update_plans(session: Session, patient: Patient, evidence: Evidence, protoco
         else:
             course = Course(site=site)
             patient.courses.append(course)
-        rtplans = [
-            item for item in evidence.rtplans.values() if item.structure_set_uid in exported_as(structure_set, evidence)
-        ]
+        rtplans = rtplans_on(structure_set, evidence)
         plan.label = rtplans[-1].label if rtplans else structure_set.label
         session.add(plan)
         course.site, plan.course, plan.structure_set, plan.series = site, course, structure_set, series
@@ -83,6 +86,11 @@ def update_plans(session: Session, patient: Patient, evidence: Evidence, protoco
 def exported_as(structure_set: StructureSet, evidence: Evidence) -> set[str]:
     """The UIDs under which the same contours have come."""
     return {stored.uid for other, stored in evidence.structure_sets if other.digest == structure_set.digest}
+
+
+def rtplans_on(structure_set: StructureSet, evidence: Evidence) -> list[RtPlan]:
+    uids = exported_as(structure_set, evidence)
+    return [rtplan for rtplan in evidence.rtplans.values() if rtplan.structure_set_uid in uids]
 
 
 def planned_at(series: Series) -> datetime:

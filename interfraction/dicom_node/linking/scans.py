@@ -2,18 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from interfraction.db import Session
-from interfraction.db.models import Origin, Patient, Plan, Scan, Series, State
+from interfraction.db.models import Patient, Plan, Scan, Series, State
 from interfraction.dicom.reg import choose_reg
 from interfraction.dicom_node.linking.evidence import Evidence, identity_of
 from interfraction.dicom_node.linking.plan_choice import choose_plan
 from interfraction.errors import InputError
 
 
-def update_scans(session: Session, patient: Patient, plans: Sequence[Plan], evidence: Evidence) -> None:
-    repeats = _repeats(patient, plans, evidence)
+def update_scans(
+    session: Session, patient: Patient, plans: Sequence[Plan], evidence: Evidence, repeats: Container[Series]
+) -> None:
     for series in patient.series:
         # A CT that is neither a CBCT nor a plan's is listed too, so that a linac with a new model name is noticed.
         unclaimed = not series.receiving and all(plan.series is not series for plan in plans)
@@ -46,7 +47,7 @@ def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidenc
     if not series.is_cbct:
         raise InputError(
             f"A CT from {series.model or 'an unnamed model'!r}, which is not a known CBCT. If it is a planning CT, "
-            "send its structure set; if it is a CBCT, add the model to node.cbct_models."
+            "send its structure set; if it is a CBCT, add the model to node.cbct_models, or use `resolve --cbct`."
         )
     if not series.patient.dicom_id:
         raise InputError("The scan has no patient ID; correct it at the source and send it again.")
@@ -54,7 +55,8 @@ def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidenc
         if series.acquired_at is None:
             raise InputError("The scan has no date, so its fraction is unknown; correct it at the source.")
         plan = choose_plan(session, scan, plans, evidence)
-        identity_of(series).require_same(identity_of(plan.series), "The scan", "the plan")
+        if not scan.same_patient:
+            identity_of(series).require_same(identity_of(plan.series), "The scan", "the plan")
     except InputError as error:
         scan.plan = None
         raise InputError(" ".join(filter(None, (series.problem, str(error))))) from error
@@ -64,7 +66,8 @@ def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidenc
     images = set(series.image_uids)
     reg = choose_reg(evidence.regs, series.frame_uid, images, plan.series.frame_uid)
     scan.reg = evidence.regs[reg] if reg else None
-    match = reg.treatment_match(identity_of(series), series.frame_uid, images, plan.series.frame_uid) if reg else None
+    patient = reg.identity if reg and scan.same_patient else identity_of(series)
+    match = reg.treatment_match(patient, series.frame_uid, images, plan.series.frame_uid) if reg else None
     inputs = [
         series.digest,
         plan.series.digest,
@@ -73,20 +76,3 @@ def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidenc
         None if match is None else match.round(6).tolist(),
     ]
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
-
-
-def _repeats(patient: Patient, plans: Sequence[Plan], evidence: Evidence) -> set[Series]:
-    """Second exports of a series: the same pixels from the same moment, under new UIDs."""
-
-    def claim(series: Series) -> tuple[bool, ...]:
-        return (
-            bool(series.scan and series.scan.results),
-            any(item.origin == Origin.RECEIVED for item in series.structure_sets),
-            any(reg.links(series.frame_uid, plan.series.frame_uid) for reg in evidence.regs for plan in plans),
-        )
-
-    exports: dict[object, list[Series]] = {}
-    for series in patient.series:
-        if series.digest:
-            exports.setdefault((series.digest, series.acquired_at, series.is_cbct), []).append(series)
-    return {series for same in exports.values() if same[1:] for series in sorted(same, key=claim, reverse=True)[1:]}

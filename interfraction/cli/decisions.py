@@ -1,0 +1,102 @@
+"""Commands by which a person settles a scan."""
+
+import getpass
+from typing import Annotated
+
+import typer
+
+from interfraction.cli.common import (
+    HomeOption,
+    OrganOption,
+    ScanArgument,
+    open_database,
+    organ_choices,
+    plain,
+    print_table,
+)
+from interfraction.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def review(
+    scan: ScanArgument,
+    approve: Annotated[bool, typer.Option("--approve", help="Make a version the truth for the scan.")] = False,
+    version: Annotated[int | None, typer.Option(help="Which one, if there are several.")] = None,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who approves. Default: your login name.")] = None,
+    withdraw: Annotated[bool, typer.Option("--withdraw", help="Take the approval back.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """List the versions of a scan's contours, or approve one."""
+    from interfraction.db.views import find_scan, reasons
+    from interfraction.dicom_node import reviewing
+    from interfraction.protocols import load_protocols
+
+    if (approve and withdraw) or (not approve and (version, by) != (None, None)):
+        raise InputError("Give --approve with any --version and --by, or --withdraw, or neither.")
+    database = open_database(home)
+    if approve:
+        reviewing.approve(database, scan, getpass.getuser() if by is None else by, version)
+    if withdraw and (holders := reviewing.withdraw(database, scan)):
+        print(f"The contours have already gone out as approved to {', '.join(holders)}; withdraw them there too.")
+    protocols = list(load_protocols(database.home.protocols).values())
+    with database.read() as session:
+        found = find_scan(session, scan)
+        print(f"Scan {scan} is {found.state}. {plain(' '.join(reasons(found)))}".strip())
+        print_table(
+            ("Version", "From", "Label", "Stored", "Approved by", "Remark"),
+            (
+                (
+                    item.number,
+                    item.contours.author,
+                    item.contours.label,
+                    f"{item.contours.stored_at.astimezone():%Y-%m-%d %H:%M}",
+                    item.contours.reviewed_by if item.is_approved else None,
+                    reviewing.remark_on(item, found, protocols),
+                )
+                for item in reviewing.versions_of(found)
+            ),
+        )
+
+
+@app.command()
+def resolve(
+    scan: ScanArgument,
+    plan: Annotated[int | None, typer.Option(help="Use this plan. With no option, the plans are listed.")] = None,
+    organ: OrganOption = None,
+    cbct: Annotated[bool, typer.Option("--cbct", help="It is a CBCT, though its model is not listed.")] = False,
+    same_patient: Annotated[
+        bool, typer.Option("--same-patient", help="It is the plan's patient, though name or birth date differ.")
+    ] = False,
+    keep_latest: Annotated[
+        bool, typer.Option("--keep-latest", help="Of two slices in one place, use the one that came last.")
+    ] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="Run a failed or held scan again.")] = False,
+    dismiss: Annotated[bool, typer.Option("--dismiss", help="Stop listing it. Its files are kept.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Settle a held or failed scan."""
+    from interfraction.db.models import Scan
+    from interfraction.db.views import find_scan
+    from interfraction.dicom_node import resolving
+
+    database = open_database(home)
+    answers = {"dismiss": dismiss, "is_cbct": cbct, "same_patient": same_patient, "keep_latest": keep_latest}
+    with database.read() as session:
+        find_scan(session, scan)
+    if plan is not None or organ or retry or any(answers.values()):
+        resolving.resolve(database, scan, plan, organ_choices(organ), **answers)
+    with database.read() as session:
+        found = session.get(Scan, scan)
+        if found is None:
+            print(f"Scan {scan} is {'dismissed' if dismiss else 'no longer listed: it repeats another'}.")
+            return
+        print(f"Scan {scan} is {found.state}. {plain(found.reason)}")
+        print_table(
+            ("Plan", "Label", "Planning CT", "Structures"),
+            (
+                (item.id, item.label, item.series.acquired_at, ", ".join(c.name for c in item.structure_set.contours))
+                for item in resolving.plans_for(found)
+            ),
+        )

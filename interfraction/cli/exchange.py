@@ -1,0 +1,84 @@
+"""Commands that send to, and fetch from, other systems."""
+
+import getpass
+from datetime import datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from interfraction.cli.common import HomeOption, ScanArgument, open_database, plain, progress_bar
+from interfraction.errors import InputError, PeerError
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    DICOM = "dicom"
+    SEG = "seg"
+    NIFTI = "nifti"
+
+
+@app.command()
+def export(
+    scan: ScanArgument,
+    to: Annotated[str | None, typer.Option(metavar="PEER", help="Send to this peer by C-STORE.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Write into this new or empty folder.")] = None,
+    formats: Annotated[
+        list[Format] | None, typer.Option("--format", help="For --out; may be repeated. Default: dicom.")
+    ] = None,
+    cancel: Annotated[bool, typer.Option("--cancel", help="Stop trying to send the scan.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Send a scan's contours and synthetic CT to a peer or a folder."""
+    if not (to or out or cancel) or (out and (to or cancel)) or (formats and not out):
+        raise InputError("Give --to PEER, or --out DIR with any --format, or --cancel.")
+    database = open_database(home)
+    if cancel:
+        from interfraction.db import deliveries, views
+
+        with database.write() as session:
+            count = deliveries.cancel(views.find_scan(session, scan), f"Cancelled by {getpass.getuser()}.", to)
+        print(f"{count} deliveries cancelled.")
+        return
+    if out:
+        from interfraction.dicom_node.export.folder import export_folder
+
+        delivery = export_folder(database, scan, out, formats or [Format.DICOM], getpass.getuser())
+    else:
+        from interfraction.dicom_node.export.sending import export_to
+
+        delivery = export_to(database, scan, to or "", getpass.getuser())
+    if not delivery.sent_at:
+        again = " It is tried again while `interfraction up` runs." if delivery.due_at else ""
+        raise PeerError(f"Not sent. {plain(delivery.reason)}{again}")
+    print(f"Scan {scan} went to {delivery.destination}, {'approved' if delivery.approved else 'unapproved'}.")
+
+
+@app.command()
+def pull(
+    peer: Annotated[str, typer.Argument(help="The archive's name in the settings.")],
+    patient_id: Annotated[str | None, typer.Argument(help="Default: every patient on treatment.")] = None,
+    since: Annotated[
+        datetime | None, typer.Option(formats=["%Y-%m-%d"], help="Leave studies from before this day.")
+    ] = None,
+    home: HomeOption = None,
+) -> None:
+    """Fetch plans, scans and treatment records from an archive."""
+    from interfraction.dicom_node import pulling
+
+    if since and patient_id is None:
+        raise InputError("--since goes with a patient ID.")
+    database = open_database(home)
+    database.home.settings.callable_peer(peer)
+    with progress_bar() as bar, pulling.node_listening(database.home):
+        bar.add_task("Pulling", total=None)
+        if patient_id is None:
+            pulled = pulling.pull_on_treatment(database, peer)
+        else:
+            pulled = pulling.pull_patient(database, peer, patient_id, since.date() if since else None)
+    left = f" Left {pulled.skipped_series} CT series from before treatment that have no structure set."
+    print(f"{pulled.objects} new objects.{left if pulled.skipped_series else ''}")
+    if pulled.problems:
+        raise PeerError("\n".join(map(plain, pulled.problems)))

@@ -1,0 +1,152 @@
+"""The accepting side of one association, in one blocking thread.
+
+pynetdicom encodes and negotiates. Its own event loop is not used: that sets no limit on a PDU or a data set, waits for
+ever on half a PDU, and takes several times as long over each slice as the disk does.
+"""
+
+import socket
+import struct
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from io import BytesIO
+
+from pydicom.uid import UID
+from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION, build_context, pdu
+from pynetdicom.pdu_primitives import (
+    A_ASSOCIATE,
+    ImplementationClassUIDNotification,
+    ImplementationVersionNameNotification,
+    MaximumLengthNotification,
+)
+from pynetdicom.presentation import negotiate_unrestricted
+
+from interfraction.dicom.files import LARGEST_OBJECT_BYTES, TOO_LARGE, parsing
+from interfraction.dicom.pixels import LOSSLESS, LOSSY
+from interfraction.dicom_node.messages import SUCCESS, Command, Status
+from interfraction.errors import InputError
+
+PDU_BYTES = 2**20  # what we ask peers to keep to
+LARGEST_PDU_BYTES = 16 * 2**20
+LARGEST_COMMAND_BYTES = 2**16
+VERIFICATION = "1.2.840.10008.1.1"
+ASSOCIATE, DATA, RELEASE, ABORT = 1, 4, 5, 7
+IS_COMMAND, IS_LAST = 1, 2
+UNKNOWN_CALLER, NO_ROOM = (1, 1, 3), (2, 3, 2)  # result, source and reason of a rejection
+
+
+class Association:
+    """Its methods raise OSError when the peer goes or stalls, and InputError when it breaks the protocol."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.connection = connection
+        self.heard_at = time.monotonic()  # when a whole PDU last came
+        self.is_established = False
+        self._syntaxes: dict[int | None, UID] = {}
+        self._their_pdu_bytes = 0
+        self._buffer = bytearray()
+
+    def read_request(self) -> A_ASSOCIATE:
+        kind, body = self._read_pdu()
+        if kind != ASSOCIATE:
+            raise InputError("It did not begin with an association request.")
+        with parsing("The association request"):
+            request = pdu.A_ASSOCIATE_RQ()
+            request.decode(struct.pack(">BxI", kind, len(body)) + body)
+            return request.to_primitive()
+
+    def reject(self, why: tuple[int, int, int]) -> None:
+        answer = pdu.A_ASSOCIATE_RJ()
+        answer.result, answer.source, answer.reason_diagnostic = why
+        self.connection.sendall(answer.encode())
+
+    def abort(self) -> None:
+        answer = pdu.A_ABORT_RQ()
+        answer.source = answer.reason_diagnostic = 0
+        with suppress(OSError):
+            self.connection.sendall(answer.encode())
+
+    def accept(self, request: A_ASSOCIATE) -> None:
+        """Every storage class is taken, private ones too: a linac that has one object refused may send no more."""
+        with parsing("The association request"):
+            proposed = request.presentation_context_definition_list
+            # The first syntax is the one accepted, and no sender may be asked to lose detail for our sake.
+            for context in proposed:
+                context.transfer_syntax.sort(key=lambda syntax: (syntax not in LOSSLESS, syntax not in LOSSY))
+            contexts, _ = negotiate_unrestricted(proposed, [build_context(VERIFICATION)])
+            self._syntaxes = {item.context_id: item.transfer_syntax[0] for item in contexts if item.result == 0}
+            self._their_pdu_bytes = request.maximum_length_received or PDU_BYTES
+            length, name = MaximumLengthNotification(), ImplementationVersionNameNotification()
+            identity = ImplementationClassUIDNotification()
+            length.maximum_length_received = PDU_BYTES
+            identity.implementation_class_uid = PYNETDICOM_IMPLEMENTATION_UID
+            name.implementation_version_name = PYNETDICOM_IMPLEMENTATION_VERSION
+            request.presentation_context_definition_results_list = contexts
+            request.user_information = [length, identity, name]
+            answer = pdu.A_ASSOCIATE_AC(request).encode()
+        self.connection.sendall(answer)
+        self.is_established = True
+
+    def serve(self, store: Callable[[bytes], Status]) -> None:
+        """Answer C-ECHO and C-STORE until the peer releases or aborts. `store` is given a whole DICOM file."""
+        command, content = None, BytesIO()
+        for context, flags, fragment in self._fragments():
+            if context not in self._syntaxes or bool(flags & IS_COMMAND) != (command is None):
+                raise InputError("It sent data out of turn.")
+            content.write(fragment)
+            if content.tell() > (LARGEST_OBJECT_BYTES if command else LARGEST_COMMAND_BYTES):
+                raise InputError(TOO_LARGE if command else "It sent an overlong command.")
+            if not flags & IS_LAST:
+                continue
+            whole, content = content.getvalue(), BytesIO()
+            if command:
+                self._answer(context, command.response(store(whole)))
+                command = None
+            elif (request := Command.decode(whole)).is_store:
+                command = request
+                content.write(request.file_header(self._syntaxes[context]))
+            else:
+                self._answer(context, request.response(SUCCESS))
+
+    def _fragments(self) -> Iterator[tuple[int, int, memoryview]]:
+        while True:
+            kind, body = self._read_pdu()
+            if kind == RELEASE:
+                self.connection.sendall(pdu.A_RELEASE_RP().encode())
+            if kind in (RELEASE, ABORT):
+                return
+            while body:
+                length = int.from_bytes(body[:4])
+                if kind != DATA or not 2 <= length <= len(body) - 4:
+                    raise InputError("It sent a malformed PDU.")
+                yield body[4], body[5], body[6 : 4 + length]
+                body = body[4 + length :]
+
+    def _answer(self, context: int, response: bytes) -> None:
+        room = max(self._their_pdu_bytes - 6, 2)
+        for start in range(0, len(response), room):
+            part, flags = response[start : start + room], IS_COMMAND | IS_LAST * (start + room >= len(response))
+            self.connection.sendall(struct.pack(">BxIIBB", DATA, len(part) + 6, len(part) + 2, context, flags) + part)
+
+    def _read_pdu(self) -> tuple[int, memoryview]:
+        """The body is valid until the next is read."""
+        kind, length = struct.unpack(">BxI", self._read(6))
+        if not ASSOCIATE <= kind <= ABORT:
+            raise InputError("It does not speak plain DICOM; check whether both sides expect TLS.")
+        if length > LARGEST_PDU_BYTES:
+            raise InputError(f"It sent a PDU larger than the limit of {LARGEST_PDU_BYTES // 2**20} MiB.")
+        body = self._read(length)
+        self.heard_at = time.monotonic()
+        return kind, body
+
+    def _read(self, size: int) -> memoryview:
+        if len(self._buffer) < size:
+            self._buffer = bytearray(size)
+        view, count = memoryview(self._buffer)[:size], 0
+        while count < size:
+            # Else a sender that leaves Nagle's algorithm on waits 40 ms for each acknowledgement.
+            self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            if not (more := self.connection.recv_into(view[count:])):
+                raise ConnectionResetError
+            count += more
+        return view

@@ -1,0 +1,40 @@
+"""Contours onto the slices of the series that they go out with."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from interfraction.dicom.series import Series
+from interfraction.errors import InputError
+from interfraction.imaging.grid import Grid, Volume
+from interfraction.imaging.raster import SAME_PLANE_MM, occupancy_of
+from interfraction.imaging.structures import Structure
+from interfraction.imaging.trace import trace
+
+
+def on_slices(structure: Structure, series: Series, other: Grid) -> Structure:
+    """Contours that lie on the slices stay exactly as they are. Others, drawn on `other` perhaps, are traced again."""
+    grid = series.volume.grid
+    planes, pitch_mm = grid.to_index(series.planes_mm)[:, 2], grid.spacing_mm[2]
+    heights = [grid.to_index(contour)[:, 2] for contour in structure.contours]
+    within = [k for k, z in enumerate(heights) if z.max() > planes[0] - 0.5 and z.min() < planes[-1] + 0.5]
+    if len(within) < len(heights):
+        note = "; ".join(filter(None, (structure.note, "Cut at the end of the series")))
+        structure = replace(structure, contours=tuple(structure.contours[k] for k in within), note=note)
+    nearest = [planes[np.abs(planes - heights[k][0]).argmin()] for k in within]
+    if all(np.abs(heights[k] - z).max() * pitch_mm < SAME_PLANE_MM for k, z in zip(within, nearest, strict=True)):
+        return structure
+    try:
+        filled = occupancy_of(structure, grid)
+    except InputError:  # the two series' slices are not parallel
+        filled = occupancy_of(structure, other)
+        filled = regridded(filled, grid.around(filled.grid.corners_mm, pitch_mm), 0)
+    return trace(filled, structure, series.planes_mm)
+
+
+def regridded(volume: Volume, grid: Grid, outside: float) -> Volume:
+    import torch  # slow to import, and needed only for a tilted scan
+
+    from interfraction.imaging.resample import resample, tensor
+
+    return Volume(resample(tensor(volume.array, torch.device("cpu")), volume.grid, grid, outside).numpy(), grid)

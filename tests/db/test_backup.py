@@ -1,0 +1,115 @@
+import threading
+import time
+import zipfile
+
+import pytest
+
+from interfraction.dicom_node.archive import deposit, waiting
+from interfraction.dicom_node.clerk import Clerk
+from interfraction.errors import InputError, ServiceError
+from interfraction.service.backup import back_up, restore
+from interfraction.service.supervisor import sole_user
+from interfraction.settings import Home
+from tests.kit.clinic import Clinic
+from tests.kit.objects import Case, ct_series, encoded
+from tests.kit.programs import assert_refused, interfraction
+from tests.kit.rows import all_rows, treat
+
+
+def stored(home):
+    folders = (home.archive, home.results, home.models, home.inbox)
+    return {path.relative_to(home.path): path.read_bytes() for folder in folders for path in folder.rglob("*.*")}
+
+
+def test_everything_comes_back_and_work_goes_on(new_clinic, tmp_path):
+    old, new, later = new_clinic("old"), new_clinic("new"), Case(ct_series(PatientID="LATER"))
+    treat(old)
+    (old.home.models / "pelvis").mkdir(parents=True)
+    (old.home.models / "pelvis/weights.safetensors").write_bytes(b"weights")
+    deposit(old.home, encoded(later.rs))
+    assert back_up(old.database, tmp_path / "backup.zip")[1] == []
+    assert (tmp_path / "backup.zip").stat().st_mode & 0o077 == 0
+    restore(tmp_path / "backup.zip", new.home)
+    assert (all_rows(new), stored(new.home)) == (all_rows(old), stored(old.home))
+    new.take(*later.ct, *later.cbct)
+    new.go_quiet()
+    assert [scan["state"] for scan in new.work()] == ["done", "done"]
+    with pytest.raises(InputError, match="already holds patients"):
+        restore(tmp_path / "backup.zip", new.home)
+
+
+def test_a_backup_made_while_scans_arrive_has_all_that_was_acknowledged(node, tmp_path):
+    images = [image for k in range(6) for image in ct_series(PatientID=f"P{k}")]
+    acknowledged, stop = [], threading.Event()
+
+    def feed():
+        for image in images:
+            yield image
+            acknowledged.append(image)
+
+    threads = [
+        threading.Thread(target=node.receive, args=(feed(),)),
+        threading.Thread(target=Clerk(node.database).run, args=(stop,)),
+    ]
+    for thread in threads:
+        thread.start()
+    counts = []
+    while threads[0].is_alive() or waiting(node.home):
+        counts.append(len(acknowledged))
+        back_up(node.database, tmp_path / f"{len(counts)}.zip")
+        time.sleep(0.2)
+    stop.set()
+    threads[1].join()
+    assert len(counts) > 2
+    for number, count in enumerate(counts, start=1):
+        restored = Clinic(tmp_path / f"restored-{number}")
+        restore(tmp_path / f"{number}.zip", restored.home)
+        restored.catalogue()
+        assert {row["uid"] for row in all_rows(restored)["objects"]} >= {
+            image.SOPInstanceUID for image in images[:count]
+        }
+
+
+def test_the_commands_move_a_home_with_its_settings(clinic, tmp_path):
+    (scan,) = treat(clinic)
+    file, here, there = tmp_path / "backup.zip", ("--home", clinic.home.path), ("--home", tmp_path / "there")
+    assert_refused(interfraction("backup", file, *there), "Nothing is stored")
+    assert interfraction("backup", file, *here).returncode == 0
+    assert_refused(interfraction("backup", file, *here), "exists")
+    assert interfraction("restore", file, *there).returncode == 0
+    assert Home(tmp_path / "there").settings == clinic.home.settings
+    assert scan["rtstruct"].replace("/home/", "/there/") in interfraction("status", "--json", *there).stdout
+
+
+def test_a_damaged_backup_or_a_running_home_is_refused_and_can_be_tried_again(clinic, tmp_path):
+    treat(clinic)
+    good, bad, home = tmp_path / "good.zip", tmp_path / "bad.zip", Home(tmp_path / "new").create()
+    back_up(clinic.database, good)
+    content = good.read_bytes()
+    middle = zipfile.ZipFile(good).infolist()[20].header_offset + 5000
+    for spoilt in (content[: len(content) // 2], content[:middle] + b"spoilt" + content[middle + 6 :], b"text"):
+        bad.write_bytes(spoilt)
+        with pytest.raises(InputError, match="damaged"):
+            restore(bad, home)
+    with sole_user(home), pytest.raises(ServiceError, match="already running"):
+        restore(good, home)
+    restore(good, home)
+    assert stored(home) == stored(clinic.home)
+
+
+def test_a_lost_file_is_reported_and_the_rest_is_saved(clinic, tmp_path):
+    treat(clinic)
+    lost = next(clinic.home.archive.rglob("*.dcm"))
+    lost.unlink()
+    assert back_up(clinic.database, tmp_path / "backup.zip")[1] == [lost]
+
+
+def test_a_restore_never_touches_the_server_that_the_backup_came_from(new_postgresql_database, tmp_path):
+    clinic = Clinic(tmp_path / "old", f'database_url = "{new_postgresql_database()}"')
+    (scan,) = treat(clinic)
+    back_up(clinic.database, tmp_path / "backup.zip")
+    with pytest.raises(InputError, match="name a database server"):
+        restore(tmp_path / "backup.zip", Home(tmp_path / "new"))
+    on_sqlite = Clinic(tmp_path / "new")
+    restore(tmp_path / "backup.zip", on_sqlite.home)
+    assert on_sqlite.status()[0]["organs"] == scan["organs"]

@@ -1,0 +1,27 @@
+"""A database with something in every table."""
+
+from sqlalchemy import select
+
+from interfraction.db import deliveries, pulls, views
+from interfraction.db.models import Base
+from tests.kit.objects import Case, ct_series, record, rtdose, rtplan, rtstruct
+
+
+def treat(clinic, **identity):
+    case = Case(ct_series(**identity))
+    plan = rtplan(case.rs)
+    clinic.take(*case.plan_objects, plan, rtdose(case.ct, plan, 1, "FRACTION"), record(plan, "20260309", 3), *case.cbct)
+    clinic.take(rtstruct(case.cbct), reviewed_by="Physicist")
+    scan = clinic.work()[-1]
+    with clinic.database.write() as session:
+        deliveries.queue(session, views.find_scan(session, scan["scan"]), "aria", "Physicist")
+    pulls.note_listing(clinic.database, pulls.ensure_patient(clinic.database, scan["patient_id"]), "1.2.3", {"1.2.3.4"})
+    return clinic.status()
+
+
+def all_rows(clinic):
+    with clinic.database.read() as session:
+        return {
+            name: [dict(row) for row in session.execute(select(table).order_by(table.c.id)).mappings()]
+            for name, table in Base.metadata.tables.items()
+        }
