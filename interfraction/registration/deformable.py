@@ -78,7 +78,7 @@ def register(
     for level in LEVELS:
         grid = (organs if level.organs_only else cbct.grid).with_spacing(level.voxel_mm)
         control = grid.with_spacing(level.control_mm)
-        today = _soft_tissue(shading.corrected(ct, deformation), cbct.body, cbct.grid, gut_hu)
+        today = _soft_tissue(shading.matched(ct, deformation), cbct.body, cbct.grid, gut_hu)
         sigma_mm = IMAGE_BLUR * level.voxel_mm
         fixed = blur(resample(today, cbct.grid, grid), grid, sigma_mm)
         # The planning CT is read at points, so it gets here the averaging that resampling gave the CBCT.

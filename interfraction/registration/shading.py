@@ -10,6 +10,7 @@ from interfraction.registration.working import Working, WorkingCbct
 
 SOFT_TISSUE_HU = (-200, 150)
 SMOOTHING_MM, FILLING_MM = 15.0, 30.0
+LARGEST_STRETCH = 1.7
 
 
 class Shading:
@@ -36,4 +37,15 @@ class Shading:
             wanted, found = near + 0.02 * blur(near, self._grid, FILLING_MM) + 1e-3
             gain = wanted / found
         self._gain = gain
+        count = blur(agreeing.float(), self._grid, SMOOTHING_MM)
+        mean = wanted / (count + 0.02 * blur(count, self._grid, FILLING_MM) + 1e-6)
+        # By regression on the CT, so that neither noise nor misalignment can pass for contrast.
+        detail = (planned - mean) * agreeing
+        slope = (detail * (self._density * gain - mean)).sum() / (detail.square().sum() + 1)
+        self._stretch, self._mean_hu = slope.clamp(1, LARGEST_STRETCH), mean + AIR_HU
         return (self._cbct.hu - AIR_HU) * resample(gain, self._grid, self._cbct.grid) + AIR_HU
+
+    def matched(self, ct: Working, deformation: Deformation) -> Tensor:
+        """As `corrected`, with no more contrast than the CT. A gain that makes up for an offset stretches it."""
+        hu = self.corrected(ct, deformation)
+        return torch.lerp(resample(self._mean_hu, self._grid, self._cbct.grid), hu, 1 / self._stretch)

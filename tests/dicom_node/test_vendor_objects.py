@@ -14,7 +14,7 @@ PLAIN_REASONS = ("no dose grid", "no closed contours", "no treatment beam", "wai
 def test_every_vendor_object_is_read_or_plainly_set_aside(node, reference, by_network):
     files = sorted(reference("vendor").rglob("*.dcm"))
     if by_network:
-        run("dcmsend", "-nuc", "127.0.0.1", node.port, *files)
+        run("dcmsend", "-nuc", "+f", "127.0.0.1", node.port, *files)
         node.go_quiet()
     else:
         assert node.take_files(reference("vendor")).refused == []

@@ -35,8 +35,8 @@ def contour(case, folder):
 
 
 class Clinic:
-    def __init__(self, path, settings=""):
-        self.port = free_port()
+    def __init__(self, path, settings="", port=None):
+        self.port = port or free_port()
         path.mkdir(exist_ok=True)
         (path / "settings.toml").write_text(f"node.port = {self.port}\n{settings}")
         self.home = Home(path)
@@ -84,8 +84,8 @@ class Clinic:
 
 
 class Service(Clinic):
-    def __init__(self, path, settings="", command="up"):
-        super().__init__(path, settings)
+    def __init__(self, path, settings="", command="up", port=None):
+        super().__init__(path, settings, port)
         self.dashboard_port, self.prefect_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.dashboard_port}"
         self.command = command
