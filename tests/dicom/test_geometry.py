@@ -50,7 +50,6 @@ def test_plastimatch_reads_our_contours_back_to_their_volume(position, tmp_path)
     for organ, ours in json.loads((out / "report.json").read_text())["organs"].items():
         mask = sitk.ReadImage(tmp_path / f"masks/{organ}.mha")
         volume_cc = sitk.GetArrayViewFromImage(mask).sum() * np.prod(mask.GetSpacing()) / 1000
-        print(organ, volume_cc / ours["volume_cc"])
         assert volume_cc == pytest.approx(ours["volume_cc"], rel=0.02)
 
 

@@ -1,20 +1,17 @@
 """One asymmetric phantom, however it lay and however it was encoded."""
 
 from functools import partial
-from io import BytesIO
 
 import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from PIL import Image
 from pydicom import uid
-from pydicom.encaps import encapsulate
 
-from tests.kit.objects import HEIGHTS, POSITIONS, Case, cbct_series, ct_series, encoded
+from tests.kit.objects import HEIGHTS, POSITIONS, Case, cbct_series, ct_series
 from tests.kit.phantom import CENTROIDS_MM, VOLUMES_CC, phantom_hu
-from tests.kit.programs import run
 from tests.kit.routes import through_every_route
+from tests.kit.syntaxes import SYNTAXES, in_syntax
 
 TODAY = partial(phantom_hu, bladder_radius=23)
 UNEQUAL = {"shape": (76, 96), "spacing": (3.0, 2.5)}
@@ -23,19 +20,6 @@ ODD_GRIDS = {
     "gantry tilt": {"orientation": (1, 0, 0, 0, np.cos(0.15), np.sin(0.15))},
     "oblique": {"orientation": (np.cos(0.3), np.sin(0.3), 0, -np.sin(0.3), np.cos(0.3), 0)},
     "uneven slices": {"heights": [*np.arange(-58.5, 0, 3), *np.arange(0.5, 60, 2)]},
-}
-# Each with the dcmtk command that makes it, and the option with which storescu sends it as it is.
-SYNTAXES = {
-    uid.ExplicitVRLittleEndian: (("dcmconv", "+te"), "-xe"),
-    uid.ExplicitVRBigEndian: (("dcmconv", "+tb"), "-xb"),
-    uid.DeflatedExplicitVRLittleEndian: (("dcmconv", "+td"), "-xd"),
-    uid.RLELossless: (("dcmcrle",), "-xr"),
-    uid.JPEGLosslessSV1: (("dcmcjpeg", "+e1"), "-xs"),
-    uid.JPEGLossless: (("dcmcjpeg", "+el"), None),
-    uid.JPEGLSLossless: (("dcmcjpls", "+el"), "-xt"),
-    uid.JPEGLSNearLossless: (("dcmcjpls", "+en", "+un"), "-xu"),
-    uid.JPEG2000Lossless: (None, "-xv"),
-    uid.JPEG2000: (None, "-xw"),
 }
 
 
@@ -50,11 +34,6 @@ def usual(tmp_path_factory):
 
 
 def assert_same(outcome, usual):
-    print(
-        "WORST",
-        max(abs(outcome.volumes_cc[k] / usual.volumes_cc[k] - 1) for k in VOLUMES_CC),
-        max(np.linalg.norm(outcome.centroids_mm[k] - usual.centroids_mm[k]) for k in VOLUMES_CC),
-    )
     assert outcome.volumes_cc == pytest.approx(usual.volumes_cc, rel=0.01)
     for organ, centroid in usual.centroids_mm.items():
         assert np.linalg.norm(outcome.centroids_mm[organ] - centroid) < 0.5
@@ -87,18 +66,6 @@ def test_each_slice_lies_at_its_own_position(name, tmp_path):
     for organ, centroid in CENTROIDS_MM.items():
         assert outcome.centroids_mm[organ] == pytest.approx(centroid, abs=0.7)
     assert_hu_in_place(outcome)
-
-
-def in_syntax(dataset, syntax, folder):
-    if command := SYNTAXES[syntax][0]:
-        (folder / "plain").write_bytes(encoded(dataset))
-        run(*command, folder / "plain", folder / "coded")
-        return (folder / "coded").read_bytes()
-    lossy = {"irreversible": True, "quality_layers": [4]} if syntax == uid.JPEG2000 else {}
-    Image.fromarray(dataset.pixel_array).save(stream := BytesIO(), "JPEG2000", no_jp2=True, **lossy)
-    dataset.add_new("PixelData", "OB", encapsulate([stream.getvalue()]))
-    dataset.file_meta.TransferSyntaxUID = syntax
-    return encoded(dataset)
 
 
 @pytest.mark.parametrize("syntax", SYNTAXES, ids=lambda syntax: syntax.keyword)
