@@ -1,5 +1,6 @@
 """A CT series as one volume."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -41,7 +42,9 @@ class Series:
 
     @property
     def position(self) -> str:
-        return text(self.attributes, "PatientPosition")
+        """Empty unless it is well formed."""
+        position = text(self.attributes, "PatientPosition")
+        return position if re.fullmatch("[A-Z]{3,4}", position) else ""
 
 
 def read_series(datasets: Iterable[Dataset]) -> Series:

@@ -174,6 +174,12 @@ def test_another_position_and_a_hip_prosthesis_are_contoured_with_findings(tmp_p
     assert {"metal", "patient_position"} <= set(outcome.findings)
 
 
+def test_a_garbled_patient_position_gives_way_to_the_plans(tmp_path):
+    ct = ct_series()
+    outcome = through_every_route(Case(ct, cbct=cbct_series(ct, PatientPosition=["H", "S"])), tmp_path)
+    assert dcmread(outcome.out / "sct/CT0001.dcm").PatientPosition == "HFS"
+
+
 def test_repeated_slices_and_a_second_export_are_one_scan(tmp_path):
     case = Case()
     again = under_new_uids(case.cbct[5:6], SeriesInstanceUID=case.cbct[0].SeriesInstanceUID)
