@@ -129,6 +129,7 @@ class Settings(BaseSettings):
     node: Node = Node()
     peers: dict[PeerName, Peer] = {}
     tls: Tls | None = None
+    engines: dict[str, Annotated[str, Field(min_length=1)]] = {}  # by site: a method, or a bundle's folder
     dashboard: Dashboard = Dashboard()
     prefect: Prefect = Prefect()
 

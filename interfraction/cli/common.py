@@ -1,6 +1,7 @@
 """Options and output that commands share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
     from interfraction.db import Database
+    from interfraction.protocols import Protocol
+    from interfraction.settings import Home
 
 HomeOption = Annotated[
     Path | None,
@@ -36,6 +39,15 @@ def open_database(home: Path | None, must_exist: bool = False) -> "Database":
     return Database(place)
 
 
+def protocol_for(site: str, home: "Home") -> "Protocol":
+    from interfraction.protocols import load_protocols
+
+    protocols = load_protocols(home.protocols)
+    if site not in protocols:
+        raise InputError(f"There is no site {site!r}; the sites are {', '.join(protocols)}.")
+    return protocols[site]
+
+
 def organ_choices(pairs: list[str] | None) -> dict[str, str]:
     if any("=" not in pair for pair in pairs or ()):
         raise InputError("--organ takes ORGAN=NAME, such as Bladder=Vescica.")
@@ -49,6 +61,14 @@ def progress_bar() -> "Progress":
 
     console = Console(stderr=True)
     return Progress(console=console, transient=True, disable=not console.is_terminal)
+
+
+@contextmanager
+def staged_progress() -> Iterator[Callable[[str, float], None]]:
+    """Yields a function that is told what is being done, and how much of it."""
+    with progress_bar() as bar:
+        task = bar.add_task("Starting", total=1)
+        yield lambda doing, share: bar.update(task, description=doing, completed=share)
 
 
 def plain(value: object) -> str:

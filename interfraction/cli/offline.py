@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -14,38 +15,56 @@ from interfraction.cli.common import (
     organ_choices,
     plain,
     print_table,
-    progress_bar,
+    staged_progress,
 )
+from interfraction.errors import InputError
 
 app = typer.Typer()
+
+
+class Method(StrEnum):
+    DEFORMABLE = "deformable"
+    RIGID = "rigid"
+    MORPHONS = "morphons"
 
 
 @app.command()
 def contour(
     cbct_dir: Annotated[Path, typer.Argument(help="The CBCT's slices, and its REG if there is one.")],
-    plan: Annotated[Path, typer.Option(help="The planning CT with its structure set.")],
     out: Annotated[Path, typer.Option(help="Receives RS.dcm, sct/ and report.json.")],
+    plan: Annotated[Path | None, typer.Option(help="The planning CT with its structure set.")] = None,
+    model: Annotated[
+        list[Path] | None, typer.Option(metavar="BUNDLE", help="A trained network; it needs no plan.")
+    ] = None,
+    method: Annotated[Method, typer.Option(help="How the plan is registered.")] = Method.DEFORMABLE,
     organ: OrganOption = None,
+    any_body_part: Annotated[
+        bool, typer.Option("--any-body-part", help="With no plan, ignore the scan's Body Part Examined.")
+    ] = False,
     home: HomeOption = None,
 ) -> None:
     """Contour one fraction and make its synthetic CT."""
-    with progress_bar() as bar:
-        task = bar.add_task("Loading", total=None)
+    if plan is None and (not model or organ or method is not Method.DEFORMABLE):
+        raise InputError("Give --plan. Only --model works without one, and then takes no --method or --organ.")
+    with staged_progress() as progress:
         from interfraction.imaging.device import pick_device
-        from interfraction.pipeline.standalone import STEPS, contour_folder
+        from interfraction.pipeline.engines import engine_of
+        from interfraction.pipeline.standalone import STEPS, contour_by_model, contour_folder
         from interfraction.protocols import load_protocols
         from interfraction.settings import Home
 
         place = Home(home)
-        report = contour_folder(
-            cbct_dir,
-            plan,
-            out,
-            load_protocols(place.protocols).values(),
-            pick_device(place.settings.device),
-            organ_choices(organ),
-            lambda step: bar.update(task, description=step, total=len(STEPS), completed=STEPS.index(step)),
-        )
+        protocols, device = list(load_protocols(place.protocols).values()), pick_device(place.settings.device)
+        engine = engine_of(method, model or (), device)
+        if plan is None:
+            progress("Contouring", 0.5)
+            report = contour_by_model(cbct_dir, out, protocols, engine, any_body_part)
+        else:
+            report = contour_folder(
+                *(cbct_dir, plan, out, protocols, device, organ_choices(organ)),
+                lambda step: progress(step, STEPS.index(step) / len(STEPS)),
+                engine,
+            )
     print_table(
         ("Structure", "Volume (cc)", "Planned (cc)", "Truncated"),
         (

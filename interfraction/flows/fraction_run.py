@@ -18,6 +18,7 @@ from interfraction.durable import sync_tree
 from interfraction.errors import InputError, log_fault
 from interfraction.imaging.device import pick_device
 from interfraction.pipeline import stages
+from interfraction.pipeline.engines import Engine, site_engines
 from interfraction.pipeline.outputs import write_result
 from interfraction.pipeline.plan import Plan, prepare_plan
 from interfraction.protocols import load_protocols
@@ -75,7 +76,9 @@ class FractionRun:
         plan = _plan(home, job.ct, job.structure_set, tuple(job.organ_choices.items()))
         regs = [read_reg(read_archived(home, job.reg))] if job.reg else []
         cbct = read_series(read_archived(home, digest) for digest in job.cbct)
-        self._aligned = stages.align(plan, cbct, regs, job.same_patient)
+        self._aligned = stages.align(
+            plan, cbct, regs, job.same_patient, engines(home).get(plan.protocol.site, stages.PLAN_ONLY)
+        )
 
     def _contour(self) -> None:
         self._contoured = stages.contour(self._aligned)
@@ -90,6 +93,11 @@ class FractionRun:
             raise
         if not store_result(self.database, self.job, self._contoured, report):
             shutil.rmtree(folder, ignore_errors=True)
+
+
+@lru_cache(maxsize=1)
+def engines(home: Home) -> dict[str, Engine]:
+    return site_engines(home, pick_device(home.settings.device))
 
 
 @lru_cache(maxsize=2)

@@ -1,13 +1,16 @@
-"""The patient's outline, and the lungs within it."""
+"""The patient's outline, and the soft tissue and lungs within it."""
 
 import numpy as np
 import torch
 from scipy import ndimage
+from skimage.filters import threshold_otsu
 from torch import Tensor
 
-from interfraction.imaging.grid import Grid
+from interfraction.errors import InputError
+from interfraction.imaging.grid import AIR_HU, Grid
 from interfraction.imaging.resample import dilate, erode
 
+TYPICAL_TISSUE_HU = -10.0  # the median of fat and muscle together
 SMALLEST_LIMB_CC = 300.0  # a couch rail is smaller
 _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
@@ -25,6 +28,20 @@ def body_of(tissue: Tensor, grid: Grid) -> Tensor:
     sizes_cc[0] = 0
     is_body = sizes_cc > min(SMALLEST_LIMB_CC, sizes_cc.max() / 2)
     return torch.as_tensor(is_body[pieces], device=tissue.device)
+
+
+def tissue_hu(hu: Tensor) -> float:
+    """What a scan's soft tissue reads, fat and muscle together."""
+    few = hu[::2, ::3, ::3].clamp(max=300).cpu().numpy().ravel()
+    tissue = few[few > threshold_otsu(few)]
+    if not len(tissue) or not -700 < np.median(tissue) <= 300:
+        raise InputError("The scan shows no patient; check the acquisition and its rescale values.")
+    return float(np.median(tissue))
+
+
+def levelled(hu: Tensor, reading_hu: float) -> Tensor:
+    """Scaled so that soft tissue, which read `reading_hu`, reads alike on every scanner."""
+    return (hu - AIR_HU) * ((TYPICAL_TISSUE_HU - AIR_HU) / (reading_hu - AIR_HU)) + AIR_HU
 
 
 def lungs_of(hu: Tensor, body: Tensor, grid: Grid) -> Tensor:

@@ -23,9 +23,22 @@ class Deformation:
     def none(cls, rigid: Array, grid: Grid, device: torch.device) -> Self:
         return cls(rigid, torch.zeros(3, *grid.shape, device=device), grid)
 
+    @classmethod
+    def of_velocity(cls, velocity_mm: Tensor, grid: Grid, halvings: int = 3) -> Self:
+        """Where a steady flow carries each point in unit time, by scaling and squaring. It does not fold."""
+        flow = cls(np.eye(4), velocity_mm / 2**halvings, grid)
+        for _ in range(halvings):
+            flow = flow.plus(flow.warp(flow.field_mm, grid, grid))
+        return flow
+
     @property
     def rigid_part(self) -> Self:
         return self.none(self.rigid, self.grid.with_spacing(1000), self.field_mm.device)
+
+    def towards(self, matrix: Array) -> Self:
+        """Another rigid map, written as a field on top of this one's rigid part."""
+        offsets = (np.linalg.inv(self.rigid) @ matrix - np.eye(4)) @ self.grid.affine
+        return replace(self, field_mm=lattice(self.grid.shape, tensor(offsets, self.field_mm.device)))
 
     def plus(self, field_mm: Tensor) -> Self:
         return replace(self, field_mm=self.field_mm + field_mm)

@@ -8,8 +8,11 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 from torch.nn import functional
 
-from interfraction.imaging.grid import Array, Grid
+from interfraction.errors import InputError
+from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.separable import Band, along_axes
+
+LARGEST_EXTENT_MM = (1000, 1000, 2200)
 
 
 def tensor(values: ArrayLike, device: torch.device) -> Tensor:
@@ -59,6 +62,19 @@ def resample(values: Tensor, source: Grid, target: Grid, outside: float | None =
         return sample(values, lattice(target.shape, matrix), outside)
     bands = [Band.of(weights, values.device) for weights in interpolation_weights(source, target, outside is None)]
     return along_axes(values - outside, bands).add_(outside) if outside else along_axes(values, bands)
+
+
+def shrunk(volume: Volume, spacing_mm: ArrayLike, device: torch.device) -> tuple[Tensor, Grid]:
+    """A scan at another spacing: in-plane first, a few slices at a time, so that it is never held whole as floats."""
+    if (volume.grid.size * volume.grid.spacing_mm > LARGEST_EXTENT_MM).any():
+        raise InputError("The scan is wider than 1 m or longer than 2.2 m; check its pixel spacing and positions.")
+    grid = volume.grid.with_spacing(spacing_mm)
+    flat = volume.grid.with_spacing((*grid.spacing_mm[:2], volume.grid.spacing_mm[2]))
+    planes = [
+        resample(tensor(volume.array[part], device), source, target)
+        for (part, source), (_, target) in zip(volume.grid.slabs(), flat.slabs(), strict=True)
+    ]
+    return resample(torch.cat(planes), flat, grid), grid
 
 
 def interpolation_weights(source: Grid, target: Grid, clamp: bool = True) -> list[Array]:

@@ -1,6 +1,6 @@
 """Generated courses as the DICOM objects that a planning system and a linac would send."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -16,17 +16,17 @@ from interfraction.dicom.series import Series, read_series
 from interfraction.dicom.write_rtstruct import build_rtstruct
 from interfraction.dicom.write_series import ct_template, write_series
 from interfraction.dicom.writing import decimals, derived_from, item, new_uid, save, stamp
-from interfraction.imaging.grid import Array, Grid, Volume
+from interfraction.imaging.grid import AIR_HU, Array, Grid, Volume
 from interfraction.imaging.resample import blur, resample
 from interfraction.imaging.structures import Structure
 from interfraction.imaging.trace import trace
-from interfraction.simulation.days import another_day, generate_patient, with_gas
-from interfraction.simulation.scanners import scan_cbct, scan_ct
+from interfraction.simulation.canvas import GUT, Anatomy
+from interfraction.simulation.days import another_day, generate_patient, random_day, with_gas
+from interfraction.simulation.scanners import Imager, in_view, scan_cbct, scan_ct
 
 MAKER = "Interfraction simulation"
 TARGETS = {"pelvis": "Prostate", "pancreas": "GTV"}
-ISOCENTRES_MM = {"pelvis": (0, 0, 20), "pancreas": (0, 0, 0)}
-SLICES = {"pelvis": 80, "pancreas": 96}
+SLICE_MM, SHORTEST_SCAN_MM = 2.25, 176.0
 KINDS = {"BODY": "EXTERNAL", "PTV": "PTV", "GTV": "GTV"}
 
 
@@ -35,18 +35,27 @@ class GeneratedDay:
     cbct: Path
     truth: Path
     scan_to_plan: Array
+    true_ct: Volume
+    structures: tuple[str, ...]
 
 
 class GeneratedCourse:
     """Writes `plan/` at once, and a folder with `cbct/` and `truth.dcm` for each day asked for."""
 
     def __init__(
-        self, site: str, patient_id: str, seed: int, planned_at: datetime, folder: Path, pixel_mm: float = 1.6
+        self,
+        site: str,
+        patient_id: str,
+        seed: int | Sequence[int],
+        planned_at: datetime,
+        folder: Path,
+        pixel_mm: float = 1.6,
+        anatomy: Anatomy | None = None,
     ) -> None:
         self.site, self.folder, self.pixel_mm = site, folder, pixel_mm
         self.plan = folder / "plan"
         self._random = np.random.default_rng(seed)
-        self._anatomy = generate_patient(site, self._random, torch.device("cpu"), pixel_mm)
+        self._anatomy = anatomy or generate_patient(site, self._random, torch.device("cpu"), pixel_mm)
         self._patient = item(
             PatientID=patient_id,
             PatientName=f"Simulated^{site.capitalize()}",
@@ -59,27 +68,48 @@ class GeneratedCourse:
         scan = scan_ct(with_gas(self._anatomy, self._random), self._random)
         self._ct = self._write_scan(scan, "Simulated CT", planned_at, self.plan)
         grid, shares = self._anatomy.grid, self._anatomy.structures
-        ptv = (blur(shares[TARGETS[site]], grid, 4) * 6).clamp(max=1)
-        self._write_contours(shares | {"PTV": ptv}, grid, self._ct, "Plan", self.plan / "RS.dcm")
+        if TARGETS[site] in shares:
+            shares = shares | {"PTV": (blur(shares[TARGETS[site]], grid, 4) * 6).clamp(max=1)}
+        self._write_contours(shares, grid, self._ct, "Plan", self.plan / "RS.dcm")
 
     def day(
-        self, name: str, acquired_at: datetime, fillings: Mapping[str, float], with_reg: bool = True
+        self,
+        name: str,
+        acquired_at: datetime,
+        fillings: Mapping[str, float] | None = None,
+        with_reg: bool = True,
+        weight_mm: float = 0.0,
+        imager: Imager | None = None,
     ) -> GeneratedDay:
+        """With no `fillings`, the hollow organs fill at random."""
         random, folder = self._random, self.folder / name
-        anatomy = with_gas(another_day(self._anatomy, fillings, random), random)
+        if fillings is None:
+            anatomy = with_gas(random_day(self._anatomy, random, weight_mm), random)
+        else:
+            anatomy = with_gas(another_day(self._anatomy, fillings, random, weight_mm=weight_mm), random)
+        organs = {organ: share for organ, share in anatomy.structures.items() if organ not in ("BODY", GUT)}
+        box = anatomy.grid.around_mask((torch.stack(list(organs.values())).amax(0) > 0.5).cpu().numpy())
+        # Long enough to hold every organ clear of the cone's ends, as far as the patient goes.
+        length_mm = min(
+            max(box.shape[0] * box.spacing_mm[2] * 1.08 + 16, SHORTEST_SCAN_MM),
+            anatomy.grid.shape[0] * box.spacing_mm[2] - 12,
+        )
         width = round(410 / self.pixel_mm)
-        grid = Grid.centred((SLICES[self.site], width, width), (self.pixel_mm, self.pixel_mm, 2.25))
+        grid = Grid.centred((round(length_mm / SLICE_MM), width, width), (self.pixel_mm, self.pixel_mm, SLICE_MM))
         scan_to_plan = np.eye(4)
         scan_to_plan[:3, :3] = Rotation.from_euler("xyz", random.normal(0, 0.8, 3), degrees=True).as_matrix()
-        scan_to_plan[:3, 3] = random.normal(ISOCENTRES_MM[self.site], 3)
-        scan = scan_cbct(anatomy, grid, scan_to_plan, random)
-        cbct = self._write_scan(scan, "Patient Verification", acquired_at, folder / "cbct")
+        scan_to_plan[:3, 3] = random.normal((*anatomy.grid.centre_mm[:2], box.centre_mm[2]), (4, 4, 2))
+        scan = scan_cbct(anatomy, grid, scan_to_plan, random, imager)
+        cbct = self._write_scan(
+            scan, "Patient Verification" if with_reg else "Elekta XVI", acquired_at, folder / "cbct"
+        )
         if with_reg:
             save(self._reg(cbct, scan_to_plan, acquired_at), folder / "cbct" / "RE.dcm")
-        organs = {organ: share for organ, share in anatomy.structures.items() if organ != "BODY"}
-        placed = resample(torch.stack(list(organs.values())), anatomy.grid, grid.moved(scan_to_plan), 0)
+        moved, visible = grid.moved(scan_to_plan), in_view(grid, anatomy.hu.device)
+        placed = [resample(share, anatomy.grid, moved, 0) * visible for share in organs.values()]
+        true_hu = resample(anatomy.hu, anatomy.grid, moved, AIR_HU).round().short().cpu().numpy()
         self._write_contours(dict(zip(organs, placed, strict=True)), grid, cbct, "Truth", folder / "truth.dcm")
-        return GeneratedDay(folder / "cbct", folder / "truth.dcm", scan_to_plan)
+        return GeneratedDay(folder / "cbct", folder / "truth.dcm", scan_to_plan, Volume(true_hu, grid), tuple(organs))
 
     def _write_scan(self, scan: Volume, model: str, acquired_at: datetime, folder: Path) -> Series:
         template = ct_template(self._patient, "Simulated", "HFS")
@@ -93,10 +123,11 @@ class GeneratedCourse:
         grid = replace(grid, frame_uid=series.volume.grid.frame_uid)
         structures = [
             trace(
-                Volume(share.numpy(), grid),
+                Volume(share.cpu().numpy(), grid),
                 Structure(name, (), KINDS.get(name, "ORGAN"), (255, 80, 80) if name == "GTV" else (150, 160, 255)),
             )
             for name, share in shares.items()
+            if name != GUT
         ]
         dataset = build_rtstruct(structures, series, label, "Simulated")
         dataset.Manufacturer = dataset.ManufacturerModelName = MAKER

@@ -1,11 +1,47 @@
-"""Volumes to and from NIfTI files."""
+"""Volumes to and from NIfTI files. NRRD and MHA are read too."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 
-from interfraction.imaging.grid import Volume
+from interfraction.errors import InputError
+from interfraction.imaging.grid import Grid, Volume
+
+
+def read_nifti(path: Path) -> Volume:
+    """Turned so that its axes run as nearly as they can to the left, the back and the head."""
+    try:
+        image = sitk.ReadImage(path)
+        if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
+            raise InputError(f"{path} is not a single 3D volume.")
+        image = sitk.DICOMOrient(image, "LPS")
+    except RuntimeError as error:
+        raise InputError(f"{path} is missing, damaged, or not a NIfTI, NRRD or MHA volume.") from error
+    array, affine = sitk.GetArrayFromImage(image), np.eye(4)
+    if not np.isfinite(array).all():
+        raise InputError(f"{path} holds values that are not numbers.")
+    affine[:3] = np.column_stack([np.reshape(image.GetDirection(), (3, 3)) * image.GetSpacing(), image.GetOrigin()])
+    return Volume(array, Grid(array.shape, affine))
+
+
+def read_labels(path: Path) -> Volume:
+    labels = read_nifti(path)
+    values = labels.array.astype(np.uint16)
+    if (values != labels.array).any():
+        raise InputError(f"{path} is not a label map: its values are not whole numbers from 0 to 65535.")
+    return Volume(values, labels.grid)
+
+
+def label_names(path: Path) -> dict[int, str]:
+    """From JSON that maps values to names or names to values, by itself or as nnU-Net's `labels`."""
+    try:
+        table = json.loads(path.read_bytes())
+        pairs = [(key, value) if key.isdigit() else (value, key) for key, value in table.get("labels", table).items()]
+        return {int(value): str(name) for value, name in pairs}
+    except (ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{path} is not JSON that gives each label one whole number and a name.") from error
 
 
 def write_nifti(volume: Volume, path: Path) -> None:

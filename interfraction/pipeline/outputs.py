@@ -5,45 +5,64 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from interfraction import __version__
+from interfraction.dicom.series import Series
 from interfraction.dicom.write_rtstruct import build_rtstruct
 from interfraction.dicom.write_series import write_synthetic_ct
 from interfraction.dicom.writing import save
+from interfraction.pipeline.engines import Engine
 from interfraction.pipeline.layout import REPORT, RTSTRUCT, SCT, label_for
-from interfraction.pipeline.stages import ENGINE, Aligned, Contoured, synthetic_ct
+from interfraction.pipeline.stages import Aligned, Contoured, synthetic_ct
+from interfraction.protocols import Protocol
 from interfraction.qa.action_levels import Measured
 
 
 def write_result(aligned: Aligned, contoured: Contoured, folder: Path, **more: Any) -> dict[str, Any]:
     """Write the three outputs into a new or empty folder, and return the report."""
-    folder.mkdir(parents=True, exist_ok=True)
-    label = label_for(finding.code for finding in contoured.findings)
-    origin = f"Automatic contours, {ENGINE} engine {__version__}"
-    rtstruct = build_rtstruct(contoured.structures, aligned.cbct, label, origin)
-    save(rtstruct, folder / RTSTRUCT)
-    position = aligned.cbct.position or aligned.plan.ct.position
-    sct_uid = write_synthetic_ct(synthetic_ct(aligned), aligned.cbct, position, folder / SCT)
-    report = {
-        "version": __version__,
-        "engine": ENGINE,
-        "device": aligned.plan.device.type,
-        "site": aligned.plan.protocol.site,
-        "series_uid": aligned.cbct.header.series_uid,
-        "rtstruct_uid": rtstruct.SOPInstanceUID,
-        "sct_series_uid": sct_uid,
-        "match": {
-            "source": aligned.match.source,
-            "scan_to_plan": aligned.match.matrix.tolist(),
-            "similarity": aligned.match.similarity,
-        },
+    plan, cbct, match = aligned.plan, aligned.cbct, aligned.match
+    # The contours go first: they name the patient of a folder that a crash has left.
+    report = _write_contours(cbct, contoured, aligned.engine, plan.device, plan.protocol, folder) | {
+        "sct_series_uid": write_synthetic_ct(
+            synthetic_ct(aligned), cbct, cbct.position or plan.ct.position, folder / SCT
+        ),
+        "match": {"source": match.source, "scan_to_plan": match.matrix.tolist(), "similarity": match.similarity},
         "deformation": asdict(aligned.quality),
-        "organs": {measured.name: _organ(measured) for measured in contoured.measured},
-        "not_contoured_in_plan": aligned.plan.not_contoured,
-        "findings": [asdict(item) | {"severity": item.severity.name.lower()} for item in contoured.findings],
+        "not_contoured_in_plan": plan.not_contoured,
         **more,
     }
     (folder / REPORT).write_text(json.dumps(report, indent=1))
     return report
+
+
+def write_without_plan(
+    cbct: Series, contoured: Contoured, engine: Engine, device: torch.device, protocol: Protocol, folder: Path
+) -> dict[str, Any]:
+    report = _write_contours(cbct, contoured, engine, device, protocol, folder)
+    (folder / REPORT).write_text(json.dumps(report, indent=1))
+    return report
+
+
+def _write_contours(
+    cbct: Series, contoured: Contoured, engine: Engine, device: torch.device, protocol: Protocol, folder: Path
+) -> dict[str, Any]:
+    folder.mkdir(parents=True, exist_ok=True)
+    label = label_for(finding.code for finding in contoured.findings)
+    rtstruct = build_rtstruct(
+        contoured.structures, cbct, label, f"Automatic contours, {engine.name} engine {__version__}"
+    )
+    save(rtstruct, folder / RTSTRUCT)
+    return {
+        "version": __version__,
+        "engine": engine.name,
+        "device": device.type,
+        "site": protocol.site,
+        "series_uid": cbct.header.series_uid,
+        "rtstruct_uid": rtstruct.SOPInstanceUID,
+        "organs": {measured.name: _organ(measured) for measured in contoured.measured},
+        "findings": [asdict(item) | {"severity": item.severity.name.lower()} for item in contoured.findings],
+    }
 
 
 def _organ(measured: Measured) -> dict[str, Any]:

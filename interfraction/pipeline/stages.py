@@ -9,23 +9,31 @@ from interfraction.dicom.reg import Reg, choose_reg
 from interfraction.dicom.series import Series
 from interfraction.errors import InputError
 from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import Array, Volume
 from interfraction.imaging.structures import Structure
+from interfraction.pipeline.engines import Engine, Method
+from interfraction.pipeline.modelled import against_registration, draw, judge_alone
 from interfraction.pipeline.plan import Plan
 from interfraction.pipeline.scan_checks import check_scan
-from interfraction.protocols import Role
+from interfraction.protocols import Organ, Protocol, Role
 from interfraction.qa.action_levels import Measured, check_levels
-from interfraction.qa.findings import Finding
+from interfraction.qa.findings import Finding, Severity
 from interfraction.qa.metrics import compare, volume_and_centroid
 from interfraction.registration.checks import Quality, assess, judge, unfold
 from interfraction.registration.deformable import FIELD_MM, Tissue, register
 from interfraction.registration.match import Match, Source, settle_match
+from interfraction.registration.mattes import mattes_rigid
+from interfraction.registration.morphons import morphons
 from interfraction.registration.rigid import Detail
+from interfraction.registration.shading import Shading
 from interfraction.registration.working import WorkingCbct
 from interfraction.segmentation.propagate import carry
+from interfraction.segmentation.segmenter import Segmenter
 from interfraction.synthesis.plan_guided import DayChanges, find_changes, synthesise
 
-ENGINE = "plan-only"
+CUT = "Cut by the field of view"
+PLAN_ONLY = Engine()
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +45,7 @@ class Aligned:
     deformation: Deformation
     changes: DayChanges
     quality: Quality
+    engine: Engine
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +56,14 @@ class Contoured:
     findings: tuple[Finding, ...]  # worst first
 
 
-def align(plan: Plan, cbct: Series, regs: Sequence[Reg] = (), same_patient: bool = False) -> Aligned:
+def align(
+    plan: Plan, cbct: Series, regs: Sequence[Reg] = (), same_patient: bool = False, engine: Engine = PLAN_ONLY
+) -> Aligned:
     """Match rigidly, then deform. Refuses a scan that is not of the plan's patient.
 
     With `same_patient`, a person has vouched for the headers; the anatomy must still match.
     """
+    engine.require_for(plan.protocol, "the plan")
     if not same_patient:
         cbct.header.identity.require_same(plan.ct.header.identity, "The scan", "the plan")
     if cbct.header.is_ours:
@@ -65,20 +77,28 @@ def align(plan: Plan, cbct: Series, regs: Sequence[Reg] = (), same_patient: bool
         for matched, shape in plan.structures
         if matched.role in (Role.ORGAN, Role.TARGET)
     ]
+    # The scan stays placed by its treatment match, against which changes are measured, whatever the method finds.
     start = Deformation.none(match.matrix, working.grid.with_spacing(FIELD_MM), plan.device)
-    deformation, corrected_hu = register(working, plan.working, start, tissues, plan.protocol.stiffness)
+    if engine.method is Method.DEFORMABLE:
+        deformation, corrected_hu = register(working, plan.working, start, tissues, plan.protocol.stiffness)
+    else:
+        deformation = start.towards(mattes_rigid(working, plan.working, match.matrix))
+        if engine.method is Method.MORPHONS:
+            deformation = morphons(working, plan.working, deformation)
+        corrected_hu = Shading(working).corrected(plan.working, deformation)
     deformation, folded = unfold(deformation)
     quality = assess(deformation, folded, working, detail, plan.working)
     changes = find_changes(working, corrected_hu, plan.working, deformation)
-    return Aligned(plan, cbct, working, match, deformation, changes, quality)
+    return Aligned(plan, cbct, working, match, deformation, changes, quality, engine)
 
 
 def contour(aligned: Aligned) -> Contoured:
-    """Carry each planning structure to the scan, and measure how it has changed."""
-    plan, cbct, changes = aligned.plan, aligned.cbct, aligned.changes
+    """Carry each planning structure to the scan, or take the network's contour of it, and measure its change."""
+    plan, cbct, changes, segmenter = aligned.plan, aligned.cbct, aligned.changes, aligned.engine.segmenter
     grid, where = cbct.volume.grid, (aligned.working.field_of_view, cbct.planes_mm)
     rigid = aligned.deformation.rigid_part
     findings = [*judge(aligned.quality), *aligned.match.findings, *check_scan(plan, cbct, aligned.working)]
+    drawn = draw(segmenter, plan.protocol, cbct.volume, *where) if segmenter else {}
     structures, planned, measured = [], [], []
     for matched, shape in plan.structures:
         today = carry(
@@ -88,6 +108,9 @@ def contour(aligned: Aligned) -> Contoured:
             clip=matched.is_measured,
             change=(changes.outline_change, changes.grid) if matched.role is Role.BODY else None,
         )
+        if matched.role is Role.ORGAN and matched.name in drawn:
+            today, doubts = against_registration(drawn[matched.name], today, grid)
+            findings += doubts
         structure, change = today.structure, None
         if matched.is_measured:
             planned.append(carry(shape, rigid, *where).structure)
@@ -99,10 +122,23 @@ def contour(aligned: Aligned) -> Contoured:
         measured.append(Measured(matched.name, matched.role, volume_cc, shape.volume_cc, today.truncated, change))
         if matched.is_measured:
             findings += check_levels(measured[-1], matched.organ)
-        notes = ["Carried rigidly"] * (matched.role is Role.AID) + ["Cut by the field of view"] * today.truncated
+        notes = ["Carried rigidly"] * (matched.role is Role.AID) + [CUT] * today.truncated
         structures.append(replace(structure, note="; ".join(notes)))
     findings.sort(key=lambda finding: -finding.severity)
     return Contoured(tuple(structures), tuple(planned), tuple(measured), tuple(findings))
+
+
+def contour_without_plan(cbct: Series, segmenter: Segmenter, protocol: Protocol) -> Contoured:
+    drawn = draw(segmenter, protocol, cbct.volume, find_field_of_view(cbct.volume), cbct.planes_mm)
+    findings, structures, measured = judge_alone(segmenter, drawn), [], []
+    if any(item.lossy for item in cbct.slices):
+        findings.append(Finding("lossy", Severity.WARNING, "The scan has been through lossy compression."))
+    for name, item in drawn.items():
+        structures.append(replace(item.carried.structure, note=CUT * item.carried.truncated))
+        measured.append(Measured(name, Role.ORGAN, item.volume_cc, None, item.carried.truncated, None))
+        findings += check_levels(measured[-1], Organ()) if item.volume_cc else []
+    findings.sort(key=lambda finding: -finding.severity)
+    return Contoured(tuple(structures), (), tuple(measured), tuple(findings))
 
 
 def synthetic_ct(aligned: Aligned) -> Volume:

@@ -2,7 +2,8 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,13 @@ import torch
 from interfraction.dicom.files import read_file
 from interfraction.dicom.header import read_header, referenced_uids
 from interfraction.errors import InputError
+from interfraction.pipeline.engines import Engine
 from interfraction.pipeline.folders import Folder
 from interfraction.pipeline.layout import REPORT, RTSTRUCT, SCT
-from interfraction.pipeline.outputs import write_result
+from interfraction.pipeline.modelled import site_of
+from interfraction.pipeline.outputs import write_result, write_without_plan
 from interfraction.pipeline.plan import prepare_plan
-from interfraction.pipeline.stages import align, contour
+from interfraction.pipeline.stages import PLAN_ONLY, align, contour, contour_without_plan
 from interfraction.protocols import Protocol
 
 STEPS = ("Reading the scan", "Reading the plan", "Registering", "Contouring", "Writing the synthetic CT")
@@ -29,6 +32,7 @@ def contour_folder(
     device: torch.device,
     choices: Mapping[str, str] | None = None,
     announce: Callable[[str], object] = str,
+    engine: Engine = PLAN_ONLY,
 ) -> dict[str, Any]:
     """Write RS.dcm, sct/ and report.json into `out`, and return the report. `announce` is told each of STEPS."""
     _require_free(out)
@@ -43,18 +47,41 @@ def contour_folder(
     plan_dose = folder.plan_dose(rtstruct, referenced_uids(cbct.attributes, "ReferencedInstanceSequence"))
     del folder
     announce(next(steps))
-    aligned = align(plan, cbct, regs)
+    aligned = align(plan, cbct, regs, engine=engine)
     announce(next(steps))
     contoured = contour(aligned)
     announce(next(steps))
+    with _replacing(out) as scratch:
+        return write_result(aligned, contoured, scratch, plan_dose=plan_dose)
+
+
+def contour_by_model(
+    cbct_path: Path, out: Path, protocols: Sequence[Protocol], engine: Engine, trust_site: bool = False
+) -> dict[str, Any]:
+    """Write RS.dcm and report.json with no plan. With `trust_site`, the scan's own word for its site is not read."""
+    _require_free(out)
+    segmenter, cbct = engine.segmenter, Folder.read(cbct_path).series()
+    assert segmenter
+    if not trust_site and (named := site_of(cbct, protocols)):
+        engine.require_for(named, "the scan, by its Body Part Examined (which --any-body-part ignores),")
+    protocol = next(
+        (item for item in protocols if item.site == segmenter.site), Protocol(segmenter.site, segmenter.site)
+    )
+    contoured = contour_without_plan(cbct, segmenter, protocol)
+    with _replacing(out) as scratch:
+        return write_without_plan(cbct, contoured, engine, segmenter.device, protocol, scratch)
+
+
+@contextmanager
+def _replacing(out: Path) -> Iterator[Path]:
+    """Yields a folder whose files then take the place of an earlier result."""
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
-        report = write_result(aligned, contoured, Path(scratch), plan_dose=plan_dose)
+        yield Path(scratch)
         if (out / SCT).exists():
             shutil.rmtree(out / SCT)
-        for name in (SCT, RTSTRUCT, REPORT):
-            (Path(scratch) / name).replace(out / name)
-    return report
+        for path in filter(Path.exists, (Path(scratch) / name for name in (SCT, RTSTRUCT, REPORT))):
+            path.replace(out / path.name)
 
 
 def _require_free(out: Path) -> None:

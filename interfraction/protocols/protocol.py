@@ -15,6 +15,7 @@ Levels = tuple[float, float]  # warning, action
 class Organ:
     aliases: tuple[str, ...] = ()
     colour: tuple[int, int, int] | None = None
+    parts: tuple[str, ...] = ()  # the organs that it is drawn in place of
     stiffness: float = 1.0  # resistance to deformation, relative to the tissue around it
     mobile: bool = True  # whether the finest levels of registration must cover it
     volume_loss_percent: Levels | None = None
@@ -27,6 +28,7 @@ class Protocol:
     site: str
     label: str
     recognised_by: tuple[str, ...] = ()
+    body_parts: tuple[str, ...] = ()  # values of Body Part Examined
     stiffness: float = 1.0
     target: Organ = field(default_factory=Organ)  # for any GTV or CTV
     organs: dict[str, Organ] = field(default_factory=dict)
@@ -43,6 +45,7 @@ _STIFFNESS: Rule = (lambda v: isinstance(v, int | float) and 0.1 <= v <= 20, "a 
 _LEVELS: Rule = (lambda v: _list_of(v, int | float, 2) and 0 < v[0] <= v[1], "[warning, action], above 0 and rising")
 _ORGAN_KEYS: dict[str, Rule] = {
     "aliases": _NAMES,
+    "parts": _NAMES,
     "colour": (lambda v: _list_of(v, int, 3) and min(v) >= 0 and max(v) < 256, "[red, green, blue], from 0 to 255"),
     "stiffness": _STIFFNESS,
     "mobile": (lambda v: isinstance(v, bool), "true or false"),
@@ -53,6 +56,7 @@ _ORGAN_KEYS: dict[str, Rule] = {
 _PROTOCOL_KEYS: dict[str, Rule] = {
     "label": (lambda v: isinstance(v, str), "text"),
     "recognised_by": _NAMES,
+    "body_parts": _NAMES,
     "stiffness": _STIFFNESS,
     "target": _TABLE,
     "organs": _TABLE,

@@ -14,7 +14,7 @@ class Measured:
     name: str
     role: Role
     volume_cc: float | None  # of the contours as written; None if there are none
-    planned_volume_cc: float  # of the whole planning structure
+    planned_volume_cc: float | None  # of the whole planning structure, if there is one
     truncated: bool
     change: Comparison | None  # against the rigidly placed planning contour, within the field of view
 

@@ -3,20 +3,16 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import torch
-from skimage.filters import threshold_otsu
 from torch import Tensor
 
 from interfraction.errors import InputError
-from interfraction.imaging.body import body_of
+from interfraction.imaging.body import body_of, levelled, tissue_hu
 from interfraction.imaging.field_of_view import FieldOfView, find_field_of_view
-from interfraction.imaging.grid import AIR_HU, Grid, Volume
-from interfraction.imaging.resample import resample, tensor
+from interfraction.imaging.grid import Grid, Volume
+from interfraction.imaging.resample import shrunk
 
 WORKING_MM = 2.0
-LARGEST_EXTENT_MM = (1000, 1000, 2200)
-TYPICAL_TISSUE_HU = -10.0  # the median of fat and muscle together
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +46,7 @@ class WorkingCbct(Working):
     def of(cls, cbct: Volume, device: torch.device) -> Self:
         hu, grid = _shrunk(cbct, device)
         field_of_view = find_field_of_view(cbct)
-        few = hu[::2, ::3, ::3].clamp(max=300).cpu().numpy().ravel()
-        tissue = few[few > threshold_otsu(few)]
-        if not len(tissue) or not -700 < np.median(tissue) <= 300:
-            raise InputError("The scan shows no patient; check the acquisition and its rescale values.")
-        hu = (hu - AIR_HU) * float((TYPICAL_TISSUE_HU - AIR_HU) / (np.median(tissue) - AIR_HU)) + AIR_HU
+        hu = levelled(hu, tissue_hu(hu))
         body = body_of(hu > -550, grid)
         if body.sum() * grid.voxel_cc < 100:
             raise InputError("The scan shows no patient; check the acquisition and send it again.")
@@ -63,13 +55,4 @@ class WorkingCbct(Working):
 
 
 def _shrunk(volume: Volume, device: torch.device) -> tuple[Tensor, Grid]:
-    if (volume.grid.size * volume.grid.spacing_mm > LARGEST_EXTENT_MM).any():
-        raise InputError("The scan is wider than 1 m or longer than 2.2 m; check its pixel spacing and positions.")
-    grid = volume.grid.with_spacing((WORKING_MM, WORKING_MM, max(WORKING_MM, volume.grid.spacing_mm[2])))
-    # In-plane first, a few slices at a time, so that the full scan is never held as floats.
-    flat = volume.grid.with_spacing((WORKING_MM, WORKING_MM, volume.grid.spacing_mm[2]))
-    planes = [
-        resample(tensor(volume.array[part], device), source, target)
-        for (part, source), (_, target) in zip(volume.grid.slabs(), flat.slabs(), strict=True)
-    ]
-    return resample(torch.cat(planes), flat, grid), grid
+    return shrunk(volume, (WORKING_MM, WORKING_MM, max(WORKING_MM, volume.grid.spacing_mm[2])), device)

@@ -25,7 +25,7 @@ class TrendPoint:
 
 def volume_trend(organ: str, points: Sequence[TrendPoint], levels: Organ) -> go.Figure:
     """An organ's volume by day against the plan. A truncated day is shown apart from the line, as a lower bound."""
-    figure, days = _figure(organ, "Scan day", "Volume (cc)"), [point.day for point in points]
+    figure, days = blank_figure(organ, "Scan day", "Volume (cc)"), [point.day for point in points]
 
     def level(factor: float, name: str, colour: str, dash: str, in_legend: bool = True) -> None:
         x = [day + side for day in days for side in (-0.5, 0.5)]
@@ -63,7 +63,7 @@ def volume_trend(organ: str, points: Sequence[TrendPoint], levels: Organ) -> go.
 
 
 def bland_altman_plot(agreement: Agreement, labels: Sequence[str], unit: str) -> go.Figure:
-    figure = _figure(f"In {unit}", "Mean of the two volumes (cc)", f"Automatic minus reviewed ({unit})")
+    figure = blank_figure(f"In {unit}", "Mean of the two volumes (cc)", f"Automatic minus reviewed ({unit})")
     figure.add_scatter(
         x=agreement.means_cc,
         y=agreement.differences,
@@ -87,7 +87,7 @@ def bland_altman_plot(agreement: Agreement, labels: Sequence[str], unit: str) ->
     return figure.update_yaxes(range=[-reach, reach]).update_layout(margin_r=110)
 
 
-def _figure(title: str, across: str, up: str) -> go.Figure:
+def blank_figure(title: str, across: str, up: str) -> go.Figure:
     layout = {
         "title": {"text": escape(title)},
         "xaxis": {"title": {"text": across}},

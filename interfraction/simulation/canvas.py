@@ -1,8 +1,8 @@
 """Painting anatomy from simple solids."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from interfraction.imaging.grid import AIR_HU, Array, Grid
 from interfraction.imaging.resample import blur, lattice, resample, tensor
 
 FAT_HU, MUSCLE_HU, MARROW_HU, CORTEX_HU = -100, 45, 220, 800
-WOBBLE_MM = 2.5
+WOBBLES_MM = ((110, 3.5), (40, 2.0), (16, 0.7))  # the length over which space bends, and by how much
+GUT = "_gut"  # bowel that holds gas and moves, but is not contoured
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +82,21 @@ def _segment(a: Array, b: Array) -> Piece:
 
 
 class Canvas:
-    """Later solids cover earlier ones. Space is scaled and gently bent, so that no two patients are alike."""
+    """Later solids cover earlier ones. Space is scaled, tilted and bent, so that no two patients are alike."""
 
     def __init__(self, grid: Grid, random: np.random.Generator, device: torch.device) -> None:
         self.grid, self.random = grid, random
-        self._scale = random.uniform(0.93, 1.05, 3)
-        unscaled = tensor(np.diag([*1 / self._scale, 1]) @ grid.affine, device)
-        self._points = lattice(grid.shape, unscaled, WOBBLE_MM * smooth_noise(grid, 45, 3, random, device).clamp(-2, 2))
+        self._pose = np.eye(4)
+        tilt = Rotation.from_euler("xyz", random.normal(0, (5, 1.5, 2)).clip(-9, 9), degrees=True)
+        self._pose[:3, :3] = tilt.as_matrix() * random.uniform(0.92, 1.03) * random.uniform(0.95, 1.05, 3)
+        fine = grid.with_spacing(4.0)
+        wobble = sum(
+            size_mm * smooth_noise(fine, scale_mm, 3, random, device).clamp(-1.8, 1.8)
+            for scale_mm, size_mm in WOBBLES_MM
+        )
+        unposed = tensor(np.linalg.inv(self._pose) @ grid.affine, device)
+        self._points = lattice(grid.shape, unposed, resample(torch.as_tensor(wobble), fine, grid))
+        self._bone_hu = MARROW_HU * random.uniform(0.7, 1.4), CORTEX_HU * random.uniform(0.8, 1.25)
         self._hu = torch.full(grid.shape, float(AIR_HU), device=device)
         self._structures: dict[str, Tensor] = {}
 
@@ -116,10 +125,11 @@ class Canvas:
             self._structures.setdefault(name, torch.zeros_like(self._hu))[part].clamp_(min=share)
 
     def bone(self, solid: Solid, name: str | None = None) -> None:
-        self.paint(solid, MARROW_HU, name, (2.5, CORTEX_HU))
+        self.paint(solid, self._bone_hu[0], name, (2.8, self._bone_hu[1]))
 
-    def wander(self, low: Sequence[float], high: Sequence[float], points: int) -> Array:
+    def wander(self, low: ArrayLike, high: ArrayLike, points: int) -> Array:
         """A random walk within a box, for a loop of bowel."""
+        low, high = np.asarray(low, float), np.asarray(high, float)
         path = [self.random.uniform(low, high)]
         while len(path) < points:
             step = self.random.normal(size=3)
@@ -127,9 +137,12 @@ class Canvas:
         return np.array(path)
 
     def finish(self) -> Anatomy:
-        texture = smooth_noise(self.grid, 7, 1, self.random, self._hu.device)[0]
-        return Anatomy(self._hu + 9 * texture * self._structures["BODY"], self._structures, self.grid)
+        """Add texture: mottling everywhere, strands in fat, and trabeculae in bone."""
+        mottle, strands = smooth_noise(self.grid, 6, 2, self.random, self._hu.device)
+        is_fat, is_bone = (self._hu - FAT_HU).abs() < 40, self._hu > 150
+        texture = (7 + 45 * is_bone) * mottle + self.random.uniform(20, 70) * (strands - 1.2).clamp(min=0) * is_fat
+        return Anatomy(self._hu + texture * self._structures["BODY"], self._structures, self.grid)
 
     def _window(self, solid: Solid) -> Grid:
-        corners = np.concatenate([piece.box_mm for piece in solid]) * self._scale
-        return self.grid.overlap(self.grid.around(corners, 2 * WOBBLE_MM + 3))
+        corners = np.array([corner for piece in solid for corner in product(*piece.box_mm.T)]) @ self._pose[:3, :3].T
+        return self.grid.overlap(self.grid.around(corners, 1.8 * sum(size_mm for _, size_mm in WOBBLES_MM) + 2))

@@ -4,54 +4,90 @@ from collections.abc import Mapping
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import AIR_HU, Grid
 from interfraction.imaging.resample import blur, dilate, lattice, resample, tensor
 from interfraction.simulation.abdomen import paint_abdomen
-from interfraction.simulation.canvas import Anatomy, Canvas, smooth_noise
+from interfraction.simulation.canvas import GUT, Anatomy, Canvas, smooth_noise
 from interfraction.simulation.pelvis import paint_pelvis
 
 PAINTERS = {"pelvis": paint_pelvis, "pancreas": paint_abdomen}
-GAS_SHARE = {"Rectum": 0.15, "Stomach": 0.12, "Bowel_Large": 0.3, "Bowel_Small": 0.05}
-FLOW_STEPS = 3  # the velocity is halved this many times, and the displacement composed with itself as often
+GAS_SHARE = {"Rectum": 0.15, "Stomach": 0.12, "Bowel_Large": 0.3, "Bowel_Small": 0.05, GUT: 0.2}
+FILLING_SPREADS = {"Bladder": 0.35, "Rectum": 0.22, "Stomach": 0.25, "Stomach_Duo": 0.2}  # of the volume's logarithm
+BOWEL = ("Bowel_Small", "Bowel_Large", "Duodenum", GUT)
+BOWEL_MOTION_MM = 3.0
 
 
 def generate_patient(site: str, random: np.random.Generator, device: torch.device, pixel_mm: float = 1.6) -> Anatomy:
     """Anatomy without gas, which `with_gas` adds afresh for each scan."""
-    grid = Grid.centred((96, round(300 / pixel_mm), round(410 / pixel_mm)), (pixel_mm, pixel_mm, 2.5))
-    return PAINTERS[site](Canvas(grid, random, device))
+    return PAINTERS[site](Canvas(patient_grid(pixel_mm, (0, 0, 15) if site == "pelvis" else 0), random, device))
+
+
+def patient_grid(pixel_mm: float, centre_mm: ArrayLike) -> Grid:
+    grid = Grid.centred((108, round(310 / pixel_mm), round(420 / pixel_mm)), (pixel_mm, pixel_mm, 2.5))
+    return Grid.axial(grid.shape, grid.affine[:3, 3] + centre_mm, grid.spacing_mm)
+
+
+def random_day(anatomy: Anatomy, random: np.random.Generator, weight_mm: float = 0.0) -> Anatomy:
+    spreads = {name: spread for name, spread in FILLING_SPREADS.items() if name in anatomy.structures}
+    fillings = {name: float(np.exp(spread * np.clip(random.normal(-0.2), -2, 1.6))) for name, spread in spreads.items()}
+    return another_day(anatomy, fillings, random, weight_mm=weight_mm)
 
 
 def another_day(
-    anatomy: Anatomy, fillings: Mapping[str, float], random: np.random.Generator, drift_mm: float = 1.5
+    anatomy: Anatomy,
+    fillings: Mapping[str, float],
+    random: np.random.Generator,
+    drift_mm: float = 1.5,
+    weight_mm: float = 0.0,
 ) -> Anatomy:
-    """Scale some organs' volumes by about the factors given, and let soft tissue drift. Bone stays where it is."""
+    """Scale some organs' volumes by about the factors given, and let soft tissue drift and bowel wander.
+
+    The skin moves out by about `weight_mm`. Bone stays where it is.
+    """
     device, grid = anatomy.hu.device, anatomy.grid.with_spacing(5.0)
     velocity = drift_mm * smooth_noise(grid, 50, 3, random, device)
-    for name, factor in fillings.items():
-        velocity -= float(np.log(factor)) * _outflow(resample(anatomy.structures[name], anatomy.grid, grid), grid)
-    bone = resample((anatomy.hu > 180).float(), anatomy.grid, grid) > 0.3
+    shares = {name: resample(share, anatomy.grid, grid) for name, share in anatomy.structures.items()}
+    nothing = torch.zeros_like(velocity[0])
+    velocity -= _outflow(
+        sum((float(np.log(factor)) * shares[name] for name, factor in fillings.items()), nothing), grid
+    )
+    bowel = (2 * blur(sum((shares[name] for name in BOWEL if name in shares), nothing), grid, 6)).clamp(max=1)
+    velocity += BOWEL_MOTION_MM * bowel * smooth_noise(grid, 30, 3, random, device)
+    if weight_mm:
+        inward = torch.stack(torch.gradient(blur(shares["BODY"], grid, 15), dim=(2, 1)))
+        velocity[:2] += weight_mm * inward / inward.square().sum(0).sqrt().max()
+    # Contrast and markers are as bright as bone, but move with their organ.
+    hollow = sum((shares[name] for name in (*FILLING_SPREADS, *BOWEL, "Prostate") if name in shares), nothing)
+    bone = resample((anatomy.hu > 180).float(), anatomy.grid, grid) - hollow > 0.3
     velocity *= 1 - (1.5 * blur(dilate(bone, grid, 5).float(), grid, 5)).clamp(max=1)
-    flow = Deformation(np.eye(4), velocity / 2**FLOW_STEPS, grid)
-    for _ in range(FLOW_STEPS):
-        flow = flow.plus(flow.warp(flow.field_mm, grid, grid))
-    hu, *shares = flow.warp(torch.stack([anatomy.hu, *anatomy.structures.values()]), anatomy.grid, anatomy.grid)
-    return Anatomy(hu, dict(zip(anatomy.structures, shares, strict=True)), anatomy.grid)
+    flow = Deformation.of_velocity(velocity, grid)
+    moved = {}
+    reach_mm = float(flow.field_mm.abs().max())
+    for name, share in anatomy.structures.items():
+        moved[name] = torch.zeros_like(share)
+        if share.any():
+            window = anatomy.grid.overlap(anatomy.grid.around_mask((share > 0).cpu().numpy(), reach_mm))
+            moved[name][anatomy.grid.slices_of(window)] = flow.warp(share, anatomy.grid, window)
+    return Anatomy(flow.warp(anatomy.hu, anatomy.grid, anatomy.grid), moved, anatomy.grid)
 
 
 def with_gas(anatomy: Anatomy, random: np.random.Generator) -> Anatomy:
     """Pockets of gas within the walls of hollow organs, more of them towards the front."""
     grid, hu = anatomy.grid, anatomy.hu.clone()
     for name in sorted(GAS_SHARE.keys() & anatomy.structures.keys()):
-        window = grid.overlap(grid.around_mask((anatomy.structures[name] > 0.5).cpu().numpy(), 6))
+        if not (inside := (anatomy.structures[name] > 0.5).cpu().numpy()).any():
+            continue
+        window = grid.overlap(grid.around_mask(inside, 6))
         part = grid.slices_of(window)
         lumen = ((blur(anatomy.structures[name][part], window, 2.5) - 0.8) * 10).clamp(0, 1)
         backward = lattice(window.shape, tensor(window.affine, hu.device))[1]
-        pockets = smooth_noise(window, 14, 1, random, hu.device)[0] - backward / 40
+        pockets = smooth_noise(window, 14, 1, random, hu.device)[0] - backward / (120 if name == GUT else 40)
         if (lumen > 0.5).any():
-            level = pockets[lumen > 0.5].quantile(1 - GAS_SHARE[name] * random.uniform(0.2, 1.5))
+            level = pockets[lumen > 0.5].quantile(1 - GAS_SHARE[name] * random.uniform(0.1, 1.7) ** 2)
             hu[part] += (AIR_HU - hu[part]) * lumen * ((pockets - level) * 5 + 0.5).clamp(0, 1)
     return Anatomy(hu, anatomy.structures, grid)
 

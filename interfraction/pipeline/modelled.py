@@ -1,0 +1,90 @@
+"""A trained network's contours on a scan, and the signs that they are wrong."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from interfraction.dicom.header import text
+from interfraction.dicom.series import Series
+from interfraction.errors import InputError
+from interfraction.imaging.field_of_view import FieldOfView
+from interfraction.imaging.grid import Array, Grid, Volume
+from interfraction.imaging.raster import mask_of
+from interfraction.imaging.structures import Structure
+from interfraction.protocols import Organ, Protocol
+from interfraction.qa.findings import Finding, Severity
+from interfraction.qa.metrics import overlap, volume_and_centroid
+from interfraction.segmentation.propagate import Carried
+from interfraction.segmentation.segmenter import Segmenter, outline
+
+LEAST_CONFIDENCE = 0.8
+PLAUSIBLE_WITHIN = 2.5  # times the least and greatest volume that the network was trained on
+COMPETENT_DICE = 0.6
+LEAST_AGREEMENT = 0.7  # Dice
+
+
+@dataclass(frozen=True, eq=False)
+class Drawn:
+    carried: Carried
+    volume_cc: float | None
+    doubt: Finding | None
+
+
+def draw(
+    segmenter: Segmenter, protocol: Protocol, scan: Volume, field: FieldOfView, planes_mm: Array
+) -> dict[str, Drawn]:
+    """Every organ that the network knows, whether or not it finds it."""
+    found, drawn = segmenter.find(scan), {}
+    for name in segmenter.organs:
+        like = Structure(name, (), "ORGAN", protocol.organs.get(name, Organ()).colour or Structure.colour)
+        carried = outline(found[name], like, field, planes_mm) if name in found else Carried(like, False)
+        volume_cc = volume_and_centroid(carried.structure, scan.grid)[0] if carried.structure.contours else None
+        least, greatest = segmenter.volumes_cc[name]
+        doubt = None
+        if volume_cc is None:
+            doubt = f"The network did not find {name}."
+        elif volume_cc > greatest * PLAUSIBLE_WITHIN or (
+            volume_cc < least / PLAUSIBLE_WITHIN and not carried.truncated
+        ):
+            doubt = f"{name} is {volume_cc:.0f} cc, and the network was trained on {least:.0f} to {greatest:.0f} cc."
+        elif found[name].confidence < LEAST_CONFIDENCE:
+            doubt = f"The network is unsure of {name} (mean probability {found[name].confidence:.2f})."
+        drawn[name] = Drawn(
+            carried, volume_cc, Finding("doubtful_contour", Severity.WARNING, doubt, name) if doubt else None
+        )
+    return drawn
+
+
+def against_registration(drawn: Drawn, registered: Carried, grid: Grid) -> tuple[Carried, list[Finding]]:
+    """The network's contour, unless it found none. Where the two differ widely, one of them is wrong."""
+    ours, theirs, doubts = drawn.carried.structure, registered.structure, [drawn.doubt] if drawn.doubt else []
+    if not ours.contours:
+        message = f"The network did not find {ours.name}, so its contour comes from the registration."
+        return registered, [Finding("doubtful_contour", Severity.WARNING, message, ours.name)] * bool(theirs.contours)
+    dice = overlap(mask_of(ours, grid), mask_of(theirs, grid))[0] or 0 if theirs.contours else 0
+    if dice < LEAST_AGREEMENT:
+        message = f"The network and the registration disagree about {ours.name} (Dice {dice:.2f}); check it."
+        doubts = [Finding("doubtful_contour", Severity.WARNING, message, ours.name)]
+    return Carried(
+        replace(theirs, contours=ours.contours, slab_mm=ours.slab_mm), drawn.carried.truncated or registered.truncated
+    ), doubts
+
+
+def site_of(scan: Series, protocols: Sequence[Protocol]) -> Protocol | None:
+    """By the scan's own word for the part of the body, if it has one that a protocol claims."""
+    part = text(scan.attributes, "BodyPartExamined").upper()
+    return next((protocol for protocol in protocols if part in protocol.body_parts), None)
+
+
+def judge_alone(segmenter: Segmenter, drawn: dict[str, Drawn]) -> list[Finding]:
+    """With no plan to compare with, a sound network that doubts most organs is looking at something else."""
+    doubts = [item.doubt for item in drawn.values() if item.doubt]
+    if (segmenter.dice or 0) < COMPETENT_DICE:
+        message = f"The network scored a mean Dice of only {segmenter.dice or 0:.2f} when it was trained."
+        return [Finding("weak_model", Severity.ACTION, message), *doubts]
+    if len(doubts) > len(drawn) / 2:
+        raise InputError(
+            f"The scan may be of another site than the bundle's, the {segmenter.site}: "
+            f"{len(doubts)} of its {len(drawn)} organs are absent or implausible. "
+            "Give the scan's --plan, or another bundle."
+        )
+    return doubts

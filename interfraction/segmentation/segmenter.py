@@ -1,0 +1,151 @@
+"""Contouring a whole scan with a trained bundle: a coarse network finds the organs, and a fine one draws them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from interfraction.errors import InputError
+from interfraction.imaging.body import tissue_hu
+from interfraction.imaging.field_of_view import FieldOfView
+from interfraction.imaging.grid import AIR_HU, Array, Grid, Volume
+from interfraction.imaging.resample import resample
+from interfraction.imaging.structures import Structure
+from interfraction.imaging.trace import trace
+from interfraction.segmentation.presets import Design
+from interfraction.segmentation.propagate import Carried
+from interfraction.training.bundles import Bundle, opening
+from interfraction.training.cases import axial_copy
+from interfraction.training.precision import fast_type
+
+MARGIN_MM = 30.0  # around what the coarse network found
+SMALLEST_PIECE = 0.15  # of an organ's largest
+NEAR_EDGE_MM = 2.5
+
+
+class Runner:
+    """A network made ready for inference: normalisation folded in, channels last, in the processor's fastest type."""
+
+    def __init__(self, design: Design, organs: int, weights: Mapping[str, Tensor], device: torch.device) -> None:
+        with torch.device("meta"):
+            network = design.build(organs)
+        network.load_state_dict(weights, assign=True)
+        if not all(value.isfinite().all() for value in weights.values()):
+            raise ValueError("the weights are not numbers")
+        for block in list(network.eval().modules()):
+            if isinstance(block, nn.Sequential) and len(block) == 3 and isinstance(block[1], nn.BatchNorm3d):
+                block[0], block[1] = fuse_conv_bn_eval(block[0], block[1]), nn.Identity()  # type: ignore[type-var]
+        self.design, self.multiple, self.kind = design, network.multiple, fast_type(device)
+        self.network = network.to(device, self.kind, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+    @torch.inference_mode()
+    def chances(self, hu: Tensor) -> Tensor:
+        """From levelled HU (z, y, x) to the probability (class, z, y, x) of the background and each organ."""
+        return self.network(self.design.channels(hu[None]).to(self.kind))[0].float().contiguous().softmax(0)
+
+    def padded(self, window: Grid) -> Grid:
+        spare = -window.size % self.multiple
+        return window.window(-(spare // 2), window.size + spare - spare // 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    """One organ. `share` passes one half where the organ becomes the likeliest class."""
+
+    share: Tensor
+    grid: Grid
+    confidence: float  # the mean probability within it
+    fills_crop: bool  # it reaches the edge of what the network was shown
+
+
+@dataclass(frozen=True, eq=False)
+class Segmenter:
+    label: str
+    site: str
+    organs: tuple[str, ...]
+    volumes_cc: dict[str, tuple[float, float]]  # the least and greatest that it was trained on
+    dice: float | None  # the mean that it scored when it was trained
+    locator: Runner
+    fine: Runner
+    device: torch.device
+
+    @classmethod
+    def of(cls, bundle: Bundle, device: torch.device) -> Self:
+        with opening(bundle.path):
+            manifest = bundle.manifest
+            if manifest["kind"] != "unet":
+                raise InputError(f"The bundle {bundle.path} holds a {manifest['kind']}, which draws no contours.")
+            organs, scores = tuple(map(str, manifest["organs"])), list(manifest["scores"]["dice"].values())
+            locator, fine = (
+                Runner(Design.from_manifest(manifest["networks"][name]), len(organs), bundle.weights[name], device)
+                for name in ("locator", "unet")
+            )
+            volumes_cc = {
+                name: (float(manifest["volumes_cc"][name][0]), float(manifest["volumes_cc"][name][1]))
+                for name in organs
+            }
+            dice = float(np.mean(scores)) if scores else None
+            return cls(bundle.label, str(manifest["site"]), organs, volumes_cc, dice, locator, fine, device)
+
+    def find(self, scan: Volume) -> dict[str, Found]:
+        return find_organs(
+            *axial_copy(scan, self.fine.design.spacing_mm, self.device), self.organs, self.locator, self.fine
+        )
+
+
+def find_organs(hu: Tensor, grid: Grid, organs: Sequence[str], locator: Runner, fine: Runner) -> dict[str, Found]:
+    """The organs that are there, from HU at the fine network's spacing."""
+    level, coarse = tissue_hu(hu), locator.padded(grid.with_spacing(locator.design.spacing_mm))
+    rough = locator.chances(locator.design.levelled(resample(hu, grid, coarse, AIR_HU), level)).argmax(0).cpu().numpy()
+    somewhere = np.logical_or.reduce([_main_pieces(rough == k + 1) for k in range(len(organs))])
+    box = coarse.around_mask(somewhere) if somewhere.any() else grid
+    if fine.design.fixed_crop:
+        start = np.rint(grid.to_index(box.centre_mm) - (fine.design.patch.size - 1) / 2)
+        window = grid.window(start, start + fine.design.patch.size)
+    else:
+        window = fine.padded(grid.overlap(grid.around(box.corners_mm, MARGIN_MM)))
+    seen = torch.full(window.shape, float(AIR_HU), device=hu.device)
+    common = grid.overlap(window)
+    seen[window.slices_of(common)] = hu[grid.slices_of(common)]
+    chances = fine.chances(fine.design.levelled(seen, level))
+    labels, found = chances.max(0).indices.byte().cpu().numpy(), {}
+    for k, name in enumerate(organs, start=1):
+        if (mask := _main_pieces(labels == k)).any():
+            part = window.around_mask(mask, window.spacing_mm)
+            inside = window.overlap(part)
+            where = window.slices_of(inside)
+            near = torch.as_tensor(ndimage.binary_dilation(mask[where], np.ones((3, 3, 3))), device=hu.device)
+            own, rivals = chances[k][where], torch.cat([chances[:k, *where], chances[k + 1 :, *where]]).amax(0)
+            confidence = float(own[own > rivals].mean())
+            found[name] = Found((0.5 + (own - rivals) / 2) * near, inside, confidence, inside.shape != part.shape)
+    return found
+
+
+def outline(found: Found, like: Structure, field: FieldOfView, planes_mm: Array) -> Carried:
+    """Contours on the scan's own slices, within its field of view."""
+    pixel_mm = max(float(field.grid.spacing_mm[:2].min()), found.grid.spacing_mm[0] / 2.5)
+    lattice = field.grid.with_spacing((pixel_mm, pixel_mm, field.grid.spacing_mm[2]))
+    grid = lattice.around(found.grid.corners_mm, found.grid.spacing_mm)
+    share = resample(found.share, found.grid, grid, 0)
+    depth_mm = field.depth_mm(grid, share.device)
+    at_edge = int(((share > 0.5) & (depth_mm < max(NEAR_EDGE_MM, grid.spacing_mm[2]))).sum())
+    share = torch.minimum(share, (0.5 + depth_mm / pixel_mm).clamp(min=0))
+    truncated = found.fills_crop or at_edge > 0.002 * int((share > 0.5).sum())
+    return Carried(trace(Volume(share.cpu().numpy(), grid), like, planes_mm), truncated)
+
+
+def _main_pieces(mask: Array) -> Array:
+    """Without specks. Bowel may truly come in several pieces."""
+    if not mask.any():
+        return mask
+    (box,) = ndimage.find_objects(mask.view(np.uint8))
+    pieces, _ = ndimage.label(mask[box])
+    sizes = np.bincount(pieces.ravel())
+    sizes[0] = 0
+    mask[box] = (sizes >= SMALLEST_PIECE * sizes.max())[pieces]
+    return mask

@@ -1,0 +1,68 @@
+"""Contoured scans, wherever they are kept. Only headers are read until a scan is needed."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from interfraction.dicom.reg import Reg
+from interfraction.dicom.rtstruct import RtStruct
+from interfraction.dicom.series import Series
+from interfraction.errors import InputError
+from interfraction.imaging.grid import Volume
+from interfraction.imaging.structures import Structure
+from interfraction.protocols import Protocol
+
+
+@dataclass(frozen=True, eq=False)
+class Planned:
+    """A CBCT with all that a registration needs."""
+
+    cbct: Series
+    ct: Series
+    rtstruct: RtStruct
+    regs: Sequence[Reg]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One contoured scan."""
+
+    patient: str
+    is_cbct: bool
+    organs: tuple[str, ...]  # under their protocol names
+    key: str  # changes if the scan or its contours do
+    where: str  # for a message
+    load: Callable[[], tuple[Volume, dict[str, Structure]]]
+    with_plan: Callable[[], Planned] | None = None
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+def stamps(files: Iterable[Path]) -> list[tuple[int, int]]:
+    return [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+def for_site(sources: Iterable[Source], protocol: Protocol, mobile_only: bool) -> tuple[list[Source], tuple[str, ...]]:
+    """The scans that are of a site, each once, and the organs to learn from them."""
+    distinct = list({source.key: source for source in sources}.values())
+    if not distinct:
+        raise InputError("The data holds no contoured scan: no CT or CBCT with a structure set, and no labelled NIfTI.")
+    counts = Counter(
+        name for source in distinct if set(source.organs) & set(protocol.recognised_by) for name in source.organs
+    )
+    wanted = {name for name, organ in protocol.organs.items() if counts[name] and (organ.mobile or not mobile_only)}
+    # One network cannot learn both a whole and its parts, so it learns whichever is drawn more often.
+    for name, organ in protocol.organs.items():
+        if name in wanted and (parts := wanted & set(organ.parts)):
+            wanted -= parts if counts[name] > max(counts[part] for part in parts) else {name}
+    chosen = [source for source in distinct if wanted & set(source.organs) & set(protocol.recognised_by)]
+    if not chosen:
+        raise InputError(
+            f"None of the {len(distinct)} contoured scans has an organ of the {protocol.site} site "
+            f"({', '.join(protocol.recognised_by)}); check --site and the structures' names."
+        )
+    return chosen, tuple(name for name in protocol.organs if name in wanted)

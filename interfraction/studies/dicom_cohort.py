@@ -1,0 +1,124 @@
+"""A cohort in DICOM folders, in any layout: each structure set labels the series that it references."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+from interfraction.dicom.files import find_files, naming, read_file
+from interfraction.dicom.header import Header, Kind, read_header, text
+from interfraction.dicom.reg import Reg, read_reg
+from interfraction.dicom.rtstruct import read_rtstruct, require_drawn_on
+from interfraction.dicom.series import Series, read_series
+from interfraction.errors import InputError, NotDicomError
+from interfraction.imaging.grid import Volume
+from interfraction.imaging.structures import Structure
+from interfraction.protocols import Protocol
+from interfraction.qa.pairing import by_organ
+from interfraction.settings import Node
+from interfraction.studies.cohort import Planned, Source, key_of, stamps
+
+
+@dataclass(eq=False)
+class _Scan:
+    header: Header
+    frame_uid: str
+    files: list[Path] = field(default_factory=list)
+    sets: dict[str, tuple[Path, bool, tuple[str, ...]]] = field(default_factory=dict)  # by digest: approved, organs
+
+    @property
+    def labels(self) -> tuple[str, Path, tuple[str, ...]]:
+        approved = {digest: item for digest, item in self.sets.items() if item[1]} or self.sets
+        if len(approved) > 1:
+            first, second, *_ = (path for path, _, _ in approved.values())
+            raise InputError(f"{first} and {second} label the same scan differently; leave one, or approve one.")
+        ((digest, (path, _, organs)),) = approved.items()
+        return digest, path, organs
+
+    def series(self) -> Series:
+        datasets = list(map(read_file, self.files))
+        with naming(self.files[0].parent):
+            return read_series(datasets)
+
+
+def dicom_sources(folder: Path, protocol: Protocol, node: Node) -> list[Source]:
+    scans: dict[tuple[str, str], _Scan] = {}
+    sets, regs = [], defaultdict(list)
+    for file in find_files([folder]):
+        try:
+            dataset = read_file(file)
+        except NotDicomError:
+            continue
+        with naming(file):
+            header = read_header(dataset)
+            if header.kind is Kind.CT and not header.is_ours:
+                new = _Scan(header, text(dataset, "FrameOfReferenceUID"))
+                scans.setdefault((header.identity.patient_id, header.series_uid), new).files.append(file)
+            elif header.kind is Kind.STRUCTURES:
+                sets.append(file)
+            elif header.kind is Kind.REGISTRATION:
+                regs[header.identity.patient_id].append(file)
+    by_patient = defaultdict(list)
+    for (patient, _), scan in scans.items():
+        by_patient[patient].append(scan)
+    for file in sets:
+        _attach(file, by_patient, protocol)
+    sources = []
+    for patient, own in by_patient.items():
+        plans = [scan for scan in own if scan.sets and not node.is_cbct(scan.header.model)]
+        for scan in sorted((scan for scan in own if scan.sets), key=_acquired):
+            digest, path, organs = scan.labels
+            key = key_of(scan.header.series_uid, digest, stamps(scan.files))
+            with_plan = partial(_planned, scan, plans, regs[patient]) if plans and scan not in plans else None
+            sources.append(
+                Source(patient, scan not in plans, organs, key, str(path), partial(_load, scan, protocol), with_plan)
+            )
+    return sources
+
+
+def _attach(file: Path, scans: dict[str, list[_Scan]], protocol: Protocol) -> None:
+    dataset = read_file(file)
+    with naming(file):
+        rtstruct, is_approved = read_rtstruct(dataset), text(dataset, "ApprovalStatus") == "APPROVED"
+        # Our own unreviewed output never trains a model.
+        if rtstruct.header.is_ours and not is_approved:
+            return
+        if not (
+            organs := tuple(
+                name for name in by_organ(rtstruct.structures.structures, [protocol]) if name in protocol.organs
+            )
+        ):
+            return
+        own = scans[rtstruct.header.identity.patient_id]
+        named, frame_uid = rtstruct.series_uids, rtstruct.structures.frame_uid
+        found = [scan for scan in own if (scan.header.series_uid in named if named else scan.frame_uid == frame_uid)]
+        if len(found) > 1:
+            raise InputError(f"The structure set fits {len(found)} CT series; export it with its image references.")
+        if found:
+            found[0].sets[rtstruct.structures.digest] = file, is_approved, organs
+        elif not rtstruct.header.is_ours:
+            raise InputError("The scan that this structure set was drawn on is not in the data, under its patient ID.")
+
+
+def _acquired(scan: _Scan) -> datetime:
+    return scan.header.made_at or datetime.min
+
+
+def _load(scan: _Scan, protocol: Protocol) -> tuple[Volume, dict[str, Structure]]:
+    series, rtstruct = scan.series(), read_rtstruct(read_file(scan.labels[1]))
+    require_drawn_on(rtstruct, series, "its scan")
+    return series.volume, by_organ(rtstruct.structures.structures, [protocol])
+
+
+def _planned(scan: _Scan, plans: Sequence[_Scan], reg_files: Sequence[Path]) -> Planned:
+    """With the plan that it is matched to, or else the latest before it."""
+    regs: list[Reg] = [read_reg(read_file(file)) for file in reg_files]
+
+    def fit(plan: _Scan) -> tuple[bool, bool, datetime]:
+        is_matched = plan.frame_uid == scan.frame_uid or any(reg.links(scan.frame_uid, plan.frame_uid) for reg in regs)
+        return is_matched, _acquired(plan) <= _acquired(scan), _acquired(plan)
+
+    plan = max(plans, key=fit)
+    return Planned(scan.series(), plan.series(), read_rtstruct(read_file(plan.labels[1])), regs)

@@ -1,0 +1,89 @@
+"""A trained model on disk: a folder with a manifest and one safetensors file a network. Nothing is unpickled."""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor, nn
+
+from interfraction.errors import InputError
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    path: Path
+    manifest: dict[str, Any]
+    weights: dict[str, dict[str, Tensor]]
+
+    @property
+    def label(self) -> str:
+        """Names the model in each result that it makes."""
+        digest = hashlib.sha256(json.dumps(self.manifest["sha256"], sort_keys=True).encode()).hexdigest()
+        return f"{self.manifest['kind']}-{self.manifest['preset']}-{digest[:8]}"
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[None]:
+    """Turn whatever a malformed manifest or weights raise into a refusal."""
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, IndexError, RuntimeError, SafetensorError) as error:
+        raise InputError(
+            f"The bundle {path} is damaged: its manifest and weights do not fit; copy it again."
+        ) from error
+
+
+def read_bundle(path: Path) -> Bundle:
+    if not (path / MANIFEST).is_file():
+        raise InputError(f"{path} is not a model bundle: it has no {MANIFEST}.")
+    with opening(path):
+        manifest, weights = json.loads((path / MANIFEST).read_bytes()), {}
+        if manifest["format"] > FORMAT:
+            raise InputError(
+                f"The bundle {path} was written by a later release of Interfraction; install that release."
+            )
+        for name, digest in manifest["sha256"].items():
+            file = path / f"{Path(name).name}.safetensors"
+            if not file.is_file() or hashlib.sha256(content := file.read_bytes()).hexdigest() != digest:
+                raise InputError(f"The bundle {path} is damaged: {file.name} is missing or altered; copy it again.")
+            weights[name] = load(content)
+        return Bundle(path, manifest, weights)
+
+
+def require_free(path: Path) -> None:
+    """A trained model is never replaced."""
+    if path.exists() and not (path.is_dir() and not any(path.iterdir())):
+        raise InputError(f"{path} exists; give --out a new name.")
+
+
+def write_bundle(
+    path: Path, manifest: Mapping[str, Any], networks: Mapping[str, nn.Module], extras: Mapping[str, str]
+) -> None:
+    """Whole or not at all. `extras` are text files by name."""
+    require_free(path)
+    folder, digests = Path(tempfile.mkdtemp(prefix=".", dir=path.parent)), {}
+    try:
+        for name, network in networks.items():
+            content = save({key: value.cpu().contiguous() for key, value in network.state_dict().items()})
+            (folder / f"{name}.safetensors").write_bytes(content)
+            digests[name] = hashlib.sha256(content).hexdigest()
+        for name, text in {
+            **extras,
+            MANIFEST: json.dumps({"format": FORMAT, **manifest, "sha256": digests}, indent=1),
+        }.items():
+            (folder / name).write_text(text)
+        folder.chmod(0o755)
+        folder.replace(path)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,68 @@
+"""The cases of a training run, in an order that follows from the seed and the step alone."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from interfraction.imaging.body import body_of
+from interfraction.imaging.grid import Grid, Volume
+from interfraction.imaging.resample import resample, tensor
+from interfraction.simulation.canvas import Anatomy
+from interfraction.simulation.days import random_day, with_gas
+from interfraction.simulation.scanners import in_view, scan_cbct
+from interfraction.training.cases import Case
+
+STEPS_A_RENDERING = 30  # a pseudo-CBCT costs several steps, so each is drawn from many times
+RENDERINGS_IN_USE = 8
+
+
+class Feed:
+    """`scans` are used as they are, and pseudo-CBCTs are made afresh from the CTs in `to_render`."""
+
+    def __init__(self, scans: Sequence[Path], to_render: Sequence[Path], seed: int, device: torch.device) -> None:
+        self.scans, self.to_render, self.seed, self.device = scans, to_render, seed, device
+        self._rendering = lru_cache(RENDERINGS_IN_USE + 1)(self._render)
+
+    def draw(self, step: int, random: np.random.Generator) -> Case:
+        choice = int(random.integers(len(self.scans) + len(self.to_render)))
+        if choice < len(self.scans):
+            return Case.load(self.scans[choice])
+        newest = step // STEPS_A_RENDERING + 1
+        return self._rendering(int(random.integers(max(newest - RENDERINGS_IN_USE + 1, 0), newest + 1)))
+
+    def _render(self, number: int) -> Case:
+        lap, place = divmod(number, len(self.to_render))
+        order = np.random.default_rng([self.seed, 1, lap]).permutation(len(self.to_render))
+        return pseudo_cbct(
+            Case.load(self.to_render[order[place]]), np.random.default_rng([self.seed, 2, number]), self.device
+        )
+
+
+def pseudo_cbct(ct: Case, random: np.random.Generator, device: torch.device) -> Case:
+    """The CT's patient on another day, as a linac would see them."""
+    length_mm, width_mm = (
+        random.uniform(160, 260),
+        random.choice([random.uniform(400, 470), random.uniform(260, 400)], p=[0.8, 0.2]),
+    )
+    shape = np.rint(np.array((length_mm, width_mm, width_mm)) / ct.grid.spacing_mm[::-1]).astype(int)
+    start = np.rint(ct.grid.to_index(ct.centres_mm.mean(0) + random.normal(0, 8, 3)) - shape[::-1] / 2)
+    # Not beyond the CT's ends, where the patient would seem to stop.
+    start[2] = np.clip(start[2], 0, max(ct.grid.shape[0] - shape[0], 0))
+    grid = ct.grid.window(start, start + np.minimum(shape[::-1], (np.inf, np.inf, ct.grid.shape[0])))
+    reach = ct.grid.overlap(ct.grid.around(grid.corners_mm, (100, 100, 10)))
+    hu = ct.hu[ct.grid.slices_of(reach)].to(device).float()
+    shares = {name: _on(share, ct.window, reach, device) for name, share in zip(ct.organs, ct.shares, strict=True)}
+    planned = Anatomy(hu, {"BODY": body_of(hu > -450, reach).float()} | shares, reach)
+    today = with_gas(random_day(planned, random, random.normal(0, 2)), random)
+    scan = scan_cbct(today, grid, np.eye(4), random)
+    window = grid.overlap(grid.around(ct.window.corners_mm, 25))
+    visible = in_view(grid, device)[grid.slices_of(window)]
+    moved = {name: resample(today.structures[name], reach, window, 0) * visible for name in ct.organs}
+    return Case.of_tensors(tensor(scan.array, device), grid, moved, window)
+
+
+def _on(share: torch.Tensor, window: Grid, grid: Grid, device: torch.device) -> torch.Tensor:
+    return tensor(Volume(share.cpu().numpy(), window).on(grid), device) / 255

@@ -1,0 +1,121 @@
+"""The one training loop: any networks, a budget in steps or time, mixed precision, and checkpoints."""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from interfraction.errors import InputError
+from interfraction.training.precision import fast_type
+
+CHECKPOINT_SECONDS = 60.0
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """One network and what it learns from. A step takes each objective in turn."""
+
+    name: str
+    network: nn.Module
+    optimiser: torch.optim.Optimizer
+    loss: Callable[[int], Tensor]  # at a step
+    rate: Callable[[float], float]  # at a share of the budget
+
+
+@dataclass
+class Run:
+    """How far training has come."""
+
+    steps: int = 0
+    progress: float = 0.0
+    seconds: float = 0.0
+    losses: dict[str, list[float]] = field(default_factory=dict)
+
+
+def train(
+    objectives: Sequence[Objective],
+    checkpoint: Path,
+    steps: int | None,
+    deadline: float | None,
+    report: Callable[[Run], object] = str,
+) -> Run:
+    """Train for `steps` or until `deadline` on the monotonic clock, whichever comes first, going on from a checkpoint.
+
+    The learning rate follows whichever runs out sooner, so a run that is cut short still cools down.
+    """
+    device = next(objectives[0].network.parameters()).device
+    run = _resume(objectives, checkpoint) if checkpoint.exists() else Run(losses={o.name: [] for o in objectives})
+    scalers = [torch.GradScaler(device.type, enabled=fast_type(device) == torch.float16) for _ in objectives]
+    started = saved = time.monotonic()
+    resumed_at, seconds_before = run.progress, run.seconds
+    while run.progress < 1:
+        for objective, scaler in zip(objectives, scalers, strict=True):
+            run.losses[objective.name].append(_step(objective, scaler, run))
+        run.steps += 1
+        now = time.monotonic()
+        by_time = (now - started) / max(deadline - started, 1e-9) if deadline else 0
+        run.progress = min(max(run.steps / (steps or math.inf), resumed_at + (1 - resumed_at) * by_time), 1)
+        run.seconds = seconds_before + now - started
+        if now - saved > CHECKPOINT_SECONDS or run.progress == 1:
+            _save(objectives, run, checkpoint)
+            saved = now
+        report(run)
+    return run
+
+
+def _step(objective: Objective, scaler: torch.GradScaler, run: Run) -> float:
+    for group in objective.optimiser.param_groups:
+        group["lr"] = objective.rate(run.progress)
+    objective.network.train()
+    objective.optimiser.zero_grad()
+    loss = objective.loss(run.steps)
+    if not math.isfinite(value := loss.item()):
+        raise InputError(f"Training broke down at step {run.steps}: the {objective.name} loss is not a number.")
+    scaler.scale(loss).backward()
+    scaler.step(objective.optimiser)
+    scaler.update()
+    return value
+
+
+def _save(objectives: Sequence[Objective], run: Run, path: Path) -> None:
+    tensors: dict[str, Tensor] = {}
+    for objective in objectives:
+        tensors |= {f"{objective.name}/weights/{key}": value for key, value in objective.network.state_dict().items()}
+        for index, state in objective.optimiser.state_dict()["state"].items():
+            tensors |= {f"{objective.name}/{index}/{key}": value for key, value in state.items()}
+    partial = path.with_suffix(".partial")
+    save_file({key: value.contiguous() for key, value in tensors.items()}, partial, {"run": json.dumps(asdict(run))})
+    partial.replace(path)
+
+
+def _resume(objectives: Sequence[Objective], path: Path) -> Run:
+    parts: dict[str, dict[str, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
+    try:
+        with safe_open(path, "pt") as file:
+            run = Run(**json.loads(file.metadata()["run"]))
+            for key in file.keys():  # noqa: SIM118
+                name, part, item = key.split("/")
+                parts[name][part][item] = file.get_tensor(key).clone()
+    except SafetensorError as error:
+        raise InputError(f"The checkpoint {path} is damaged; delete it to start again.") from error
+    for objective in objectives:
+        saved, parameters = parts[objective.name], objective.optimiser.param_groups[0]["params"]
+        objective.network.load_state_dict(saved.pop("weights"))
+        # A fused optimiser needs its state laid out in memory as the weights are.
+        state = {
+            int(index): {
+                key: torch.empty_like(parameters[int(index)]).copy_(value) if value.ndim else value
+                for key, value in values.items()
+            }
+            for index, values in saved.items()
+        }
+        objective.optimiser.load_state_dict(objective.optimiser.state_dict() | {"state": state})
+    return run
