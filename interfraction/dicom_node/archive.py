@@ -1,6 +1,7 @@
 """Objects on disk: the inbox that makes receipt durable, and the archive that they move to once catalogued."""
 
 import os
+import re
 import shutil
 import time
 import uuid
@@ -15,6 +16,7 @@ from interfraction.durable import sync
 from interfraction.settings import Home
 
 ABANDONED_AFTER_SECONDS = 3600
+DEPOSIT = re.compile(r"\d+-\w+\.dcm")
 
 
 def write_whole(folder: Path, name: str, content: bytes) -> Path:
@@ -35,13 +37,15 @@ def deposit(home: Home, content: bytes) -> Path:
     return write_whole(home.inbox, f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.dcm", content)
 
 
-def deposited_at(path: Path) -> float:
-    return int(path.name.split("-")[0]) / 1e9
+def waiting_span(home: Home) -> tuple[float, float] | None:
+    """When the oldest and the newest object in the inbox came. It is asked often, and while senders are waiting."""
+    names = [name for name in os.listdir(home.inbox) if DEPOSIT.fullmatch(name)]  # noqa: PTH208
+    return (int(min(names).split("-")[0]) / 1e9, int(max(names).split("-")[0]) / 1e9) if names else None
 
 
 def waiting(home: Home) -> list[Path]:
     """The inbox, oldest first."""
-    return sorted(home.inbox.glob("[0-9]*.dcm"))
+    return sorted(path for path in home.inbox.iterdir() if DEPOSIT.fullmatch(path.name))
 
 
 def file_away(home: Home, deposits: Iterable[tuple[Path, str]]) -> None:

@@ -44,7 +44,7 @@ class Association:
         self.is_established = False
         self._syntaxes: dict[int | None, UID] = {}
         self._their_pdu_bytes = 0
-        self._buffer = bytearray()
+        self._reader = connection.makefile("rb", PDU_BYTES)
 
     def read_request(self) -> A_ASSOCIATE:
         kind, body = self._read_pdu()
@@ -127,9 +127,10 @@ class Association:
         for start in range(0, len(response), room):
             part, flags = response[start : start + room], IS_COMMAND | IS_LAST * (start + room >= len(response))
             self.connection.sendall(struct.pack(">BxIIBB", DATA, len(part) + 6, len(part) + 2, context, flags) + part)
+        # Having answered, the kernel delays its acknowledgements, and a sender using Nagle's algorithm waits for them.
+        self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     def _read_pdu(self) -> tuple[int, memoryview]:
-        """The body is valid until the next is read."""
         kind, length = struct.unpack(">BxI", self._read(6))
         if not ASSOCIATE <= kind <= ABORT:
             raise InputError("It does not speak plain DICOM; check whether both sides expect TLS.")
@@ -140,13 +141,9 @@ class Association:
         return kind, body
 
     def _read(self, size: int) -> memoryview:
-        if len(self._buffer) < size:
-            self._buffer = bytearray(size)
-        view, count = memoryview(self._buffer)[:size], 0
-        while count < size:
-            # Else a sender that leaves Nagle's algorithm on waits 40 ms for each acknowledgement.
-            self.connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-            if not (more := self.connection.recv_into(view[count:])):
-                raise ConnectionResetError
-            count += more
-        return view
+        if len(content := self._reader.read(size)) < size:
+            raise ConnectionResetError
+        return memoryview(content)
+
+    def close(self) -> None:
+        self._reader.close()

@@ -9,7 +9,7 @@ from filelock import FileLock
 
 from interfraction.db import Database, catalogue
 from interfraction.db.models import Patient, now
-from interfraction.dicom_node.archive import deposited_at, sweep, waiting
+from interfraction.dicom_node.archive import sweep, waiting, waiting_span
 from interfraction.dicom_node.catalogue import enter, reread_outdated
 from interfraction.dicom_node.describe import describe
 from interfraction.dicom_node.linking import settle
@@ -57,16 +57,15 @@ class Clerk:
                 stop.wait(2)
 
     def tick(self) -> None:
-        paths = waiting(self.database.home)
-        if paths:
-            oldest, newest = (time.time() - deposited_at(path) for path in (paths[0], paths[-1]))
+        if span := waiting_span(self.database.home):
+            oldest, newest = (time.time() - moment for moment in span)
             # Receipt comes first: decoding beside it would slow the sender.
             if 0 <= newest < TICK_SECONDS and oldest < LONGEST_DEFERRAL_SECONDS:
                 return
             empty_inbox(self.database)
         # Silence counts only up to what has been catalogued: later slices may be waiting in the inbox.
-        later = waiting(self.database.home)[:1]
-        moment = datetime.fromtimestamp(deposited_at(later[0]), UTC) if later else now()
+        later = waiting_span(self.database.home)
+        moment = datetime.fromtimestamp(later[0], UTC) if later else now()
         with self.database.read() as session:
             due = catalogue.patients_due(session, now())
         for patient_id in due:

@@ -70,6 +70,7 @@ class Gate(ThreadingTCPServer):
         finally:
             with self._lock:
                 self._present.discard(association)
+            association.close()
             self.shutdown_request(request)
 
     def _admit(self, association: Association, address: str) -> None:

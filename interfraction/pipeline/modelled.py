@@ -26,6 +26,7 @@ LEAST_AGREEMENT = 0.7  # Dice
 class Drawn:
     carried: Carried
     volume_cc: float | None
+    is_plausible: bool
     doubt: Finding | None
 
 
@@ -39,17 +40,19 @@ def draw(
         carried = outline(found[name], like, field, planes_mm) if name in found else Carried(like, False)
         volume_cc = volume_and_centroid(carried.structure, scan.grid)[0] if carried.structure.contours else None
         least, greatest = segmenter.volumes_cc[name]
-        doubt = None
+        implausible = unsure = None
         if volume_cc is None:
-            doubt = f"The network did not find {name}."
-        elif volume_cc > greatest * PLAUSIBLE_WITHIN or (
-            volume_cc < least / PLAUSIBLE_WITHIN and not carried.truncated
-        ):
-            doubt = f"{name} is {volume_cc:.0f} cc, and the network was trained on {least:.0f} to {greatest:.0f} cc."
+            implausible = f"The network did not find {name}."
+        elif not least * (not carried.truncated) / PLAUSIBLE_WITHIN <= volume_cc <= greatest * PLAUSIBLE_WITHIN:
+            implausible = f"{name} is {volume_cc:.0f} cc, and the network learnt from {least:.0f} to {greatest:.0f} cc."
         elif found[name].confidence < LEAST_CONFIDENCE:
-            doubt = f"The network is unsure of {name} (mean probability {found[name].confidence:.2f})."
+            unsure = f"The network is unsure of {name} (mean probability {found[name].confidence:.2f})."
+        doubt = implausible or unsure
         drawn[name] = Drawn(
-            carried, volume_cc, Finding("doubtful_contour", Severity.WARNING, doubt, name) if doubt else None
+            carried,
+            volume_cc,
+            not implausible,
+            Finding("doubtful_contour", Severity.WARNING, doubt, name) if doubt else None,
         )
     return drawn
 
@@ -76,15 +79,20 @@ def site_of(scan: Series, protocols: Sequence[Protocol]) -> Protocol | None:
 
 
 def judge_alone(segmenter: Segmenter, drawn: dict[str, Drawn]) -> list[Finding]:
-    """With no plan to compare with, a sound network that doubts most organs is looking at something else."""
-    doubts = [item.doubt for item in drawn.values() if item.doubt]
+    """With no plan to compare with, a sound network that misses most organs is looking at something else."""
+    doubts, missed = (
+        [item.doubt for item in drawn.values() if item.doubt],
+        sum(not item.is_plausible for item in drawn.values()),
+    )
     if (segmenter.dice or 0) < COMPETENT_DICE:
         message = f"The network scored a mean Dice of only {segmenter.dice or 0:.2f} when it was trained."
-        return [Finding("weak_model", Severity.ACTION, message), *doubts]
-    if len(doubts) > len(drawn) / 2:
+    elif missed > len(drawn) / 2:
         raise InputError(
             f"The scan may be of another site than the bundle's, the {segmenter.site}: "
-            f"{len(doubts)} of its {len(drawn)} organs are absent or implausible. "
-            "Give the scan's --plan, or another bundle."
+            f"{missed} of its {len(drawn)} organs are absent or implausible. Give a --plan, or another bundle."
         )
-    return doubts
+    elif len(doubts) > len(drawn) / 2:
+        message = "The network doubts most of its contours: this scan is unlike those that it was trained on."
+    else:
+        return doubts
+    return [Finding("weak_model", Severity.ACTION, message), *doubts]

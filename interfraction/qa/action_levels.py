@@ -28,7 +28,7 @@ def check_levels(measured: Measured, levels: Organ) -> list[Finding]:
     findings = []
     percent = 100 * (measured.volume_cc / measured.planned_volume_cc - 1) if measured.planned_volume_cc else 0.0
     at_least = "at least " if measured.truncated else ""
-    volumes = f"({measured.volume_cc:.0f} cc against {measured.planned_volume_cc:.0f} cc)"
+    volumes = f"({measured.volume_cc:.0f} cc against {measured.planned_volume_cc or 0:.0f} cc)"
     # The visible part of a cut organ is a lower bound: it can show growth, but not shrinkage or a shift.
     checks = [("volume_gain", percent, levels.volume_gain_percent, f"is {at_least}{percent:.0f}% above plan {volumes}")]
     if not measured.truncated:

@@ -31,7 +31,9 @@ def objective_for(name: str, recipe: Recipe, organs: Sequence[str], favoured: Se
             case = feed.draw(step, random)
             centre_mm = crop_centre(case) if design.fixed_crop else _somewhere(case, favoured, random)
             patch = cut_patch(case, organs, design.patch, centre_mm, recipe.changes, random, device)
-            images.append(spoil(design.levelled(patch.hu, case.tissue_hu), design.patch, recipe.changes, random))
+            images.append(
+                spoil(design.levelled(patch.hu, case.tissue_hu), patch.shares, design.patch, recipe.changes, random)
+            )
             shares.append(patch.shares)
             known.append(patch.known)
         with mixed_precision(device):

@@ -72,7 +72,7 @@ class Preset:
     domains: tuple[str, ...]
 
 
-_SPOILING: dict[str, Any] = {"mirror": True, "shading_hu": 45.0, "contrast": 0.35, "noise_hu": 30.0}
+_SPOILING: dict[str, Any] = {"mirror": True, "shading_hu": 45.0, "contrast": 0.35, "noise_hu": 30.0, "tint_hu": 10.0}
 _LOCATOR = Recipe(
     Design("compact", (16, 32, 48), (7.0, 7.0, 7.0), (24, 40, 48)),
     Augmentation(12, 9, 0.04, 0.2, **_SPOILING),

@@ -52,6 +52,10 @@ class CompactUNet(nn.Module):
         self.widen = nn.ModuleList(nn.Conv3d(b, 8 * a, 1) for a, b in pairwise(widths))
         self.up = nn.ModuleList(_block(width, width) for width in widths[:-1])
         self.head = nn.Sequential(_block(widths[0], widths[0]), last := nn.Conv3d(widths[0], 8 * classes, 1))
+        # The eight voxels of a position start alike, or the contours would come out chequered.
+        for layer in (*self.widen, last):
+            for values in layer.parameters():
+                values.data.view(8, -1)[1:] = values.data.view(8, -1)[0]
         # Most voxels are background, and starting from that saves the first hundred steps.
         assert last.bias is not None
         last.bias.data.view(8, classes)[:, 0] = 3

@@ -96,7 +96,7 @@ class Canvas:
         )
         unposed = tensor(np.linalg.inv(self._pose) @ grid.affine, device)
         self._points = lattice(grid.shape, unposed, resample(torch.as_tensor(wobble), fine, grid))
-        self._bone_hu = MARROW_HU * random.uniform(0.7, 1.4), CORTEX_HU * random.uniform(0.8, 1.25)
+        self._bone_hu = MARROW_HU * random.uniform(0.5, 1.15), CORTEX_HU * random.uniform(0.65, 1.15)
         self._hu = torch.full(grid.shape, float(AIR_HU), device=device)
         self._structures: dict[str, Tensor] = {}
 
@@ -125,7 +125,7 @@ class Canvas:
             self._structures.setdefault(name, torch.zeros_like(self._hu))[part].clamp_(min=share)
 
     def bone(self, solid: Solid, name: str | None = None) -> None:
-        self.paint(solid, self._bone_hu[0], name, (2.8, self._bone_hu[1]))
+        self.paint(solid, self._bone_hu[0], name, (2.4, self._bone_hu[1]))
 
     def wander(self, low: ArrayLike, high: ArrayLike, points: int) -> Array:
         """A random walk within a box, for a loop of bowel."""
@@ -137,10 +137,13 @@ class Canvas:
         return np.array(path)
 
     def finish(self) -> Anatomy:
-        """Add texture: mottling everywhere, strands in fat, and trabeculae in bone."""
+        """Add texture: mottling everywhere, strands in fat, planes of fat in muscle, and trabeculae in bone."""
         mottle, strands = smooth_noise(self.grid, 6, 2, self.random, self._hu.device)
-        is_fat, is_bone = (self._hu - FAT_HU).abs() < 40, self._hu > 150
+        is_fat, is_bone = (self._hu - FAT_HU).abs() < 40, self._hu > 100
         texture = (7 + 45 * is_bone) * mottle + self.random.uniform(20, 70) * (strands - 1.2).clamp(min=0) * is_fat
+        loose = 1 - sum(share for name, share in self._structures.items() if name != "BODY")
+        marbling = (0.22 - smooth_noise(self.grid, 22, 1, self.random, self._hu.device)[0].abs()).clamp(min=0)
+        texture -= self.random.uniform(100, 450) * marbling * loose * ((self._hu - MUSCLE_HU).abs() < 14)
         return Anatomy(self._hu + texture * self._structures["BODY"], self._structures, self.grid)
 
     def _window(self, solid: Solid) -> Grid:

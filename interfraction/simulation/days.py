@@ -15,7 +15,7 @@ from interfraction.simulation.canvas import GUT, Anatomy, Canvas, smooth_noise
 from interfraction.simulation.pelvis import paint_pelvis
 
 PAINTERS = {"pelvis": paint_pelvis, "pancreas": paint_abdomen}
-GAS_SHARE = {"Rectum": 0.15, "Stomach": 0.12, "Bowel_Large": 0.3, "Bowel_Small": 0.05, GUT: 0.2}
+GAS_SHARE = {"Rectum": 0.22, "Stomach": 0.12, "Bowel_Large": 0.3, "Bowel_Small": 0.05, GUT: 0.28}
 FILLING_SPREADS = {"Bladder": 0.35, "Rectum": 0.22, "Stomach": 0.25, "Stomach_Duo": 0.2}  # of the volume's logarithm
 BOWEL = ("Bowel_Small", "Bowel_Large", "Duodenum", GUT)
 BOWEL_MOTION_MM = 3.0
@@ -52,9 +52,6 @@ def another_day(
     velocity = drift_mm * smooth_noise(grid, 50, 3, random, device)
     shares = {name: resample(share, anatomy.grid, grid) for name, share in anatomy.structures.items()}
     nothing = torch.zeros_like(velocity[0])
-    velocity -= _outflow(
-        sum((float(np.log(factor)) * shares[name] for name, factor in fillings.items()), nothing), grid
-    )
     bowel = (2 * blur(sum((shares[name] for name in BOWEL if name in shares), nothing), grid, 6)).clamp(max=1)
     velocity += BOWEL_MOTION_MM * bowel * smooth_noise(grid, 30, 3, random, device)
     if weight_mm:
@@ -63,8 +60,19 @@ def another_day(
     # Contrast and markers are as bright as bone, but move with their organ.
     hollow = sum((shares[name] for name in (*FILLING_SPREADS, *BOWEL, "Prostate") if name in shares), nothing)
     bone = resample((anatomy.hu > 180).float(), anatomy.grid, grid) - hollow > 0.3
-    velocity *= 1 - (1.5 * blur(dilate(bone, grid, 5).float(), grid, 5)).clamp(max=1)
-    flow = Deformation.of_velocity(velocity, grid)
+    free = 1 - (1.5 * blur(dilate(bone, grid, 5).float(), grid, 5)).clamp(max=1)
+
+    def flow_for(rates: Mapping[str, float]) -> Deformation:
+        source = sum((rate * shares[name] for name, rate in rates.items()), nothing)
+        return Deformation.of_velocity((velocity - _outflow(source, grid)) * free, grid)
+
+    # Bone hinders an organ that lies against it, so a first try shows how much harder to push.
+    rates = {name: float(np.log(factor)) for name, factor in fillings.items()}
+    trial = flow_for(rates)
+    for name, factor in fillings.items():
+        reached = (trial.warp(shares[name], grid, grid).sum() + 1) / (shares[name].sum() + 1)
+        rates[name] += 1.3 * float(np.log(factor / float(reached)))
+    flow = flow_for(rates)
     moved = {}
     reach_mm = float(flow.field_mm.abs().max())
     for name, share in anatomy.structures.items():
@@ -83,11 +91,14 @@ def with_gas(anatomy: Anatomy, random: np.random.Generator) -> Anatomy:
             continue
         window = grid.overlap(grid.around_mask(inside, 6))
         part = grid.slices_of(window)
-        lumen = ((blur(anatomy.structures[name][part], window, 2.5) - 0.8) * 10).clamp(0, 1)
-        backward = lattice(window.shape, tensor(window.affine, hu.device))[1]
-        pockets = smooth_noise(window, 14, 1, random, hu.device)[0] - backward / (120 if name == GUT else 40)
+        lumen = ((blur(anatomy.structures[name][part], window, 2.5) - 0.7) * 8).clamp(0, 1)
+        _, backward, upward = lattice(window.shape, tensor(window.affine, hu.device))
+        pockets = smooth_noise(window, random.uniform(12, 28), 1, random, hu.device)[0] - backward / (
+            120 if name == GUT else 40
+        )
+        pockets += upward / 45 * (name == "Rectum")  # the anal canal is closed
         if (lumen > 0.5).any():
-            level = pockets[lumen > 0.5].quantile(1 - GAS_SHARE[name] * random.uniform(0.1, 1.7) ** 2)
+            level = pockets[lumen > 0.5].quantile(max(1 - GAS_SHARE[name] * random.uniform(0.1, 1.7) ** 2, 0))
             hu[part] += (AIR_HU - hu[part]) * lumen * ((pockets - level) * 5 + 0.5).clamp(0, 1)
     return Anatomy(hu, anatomy.structures, grid)
 

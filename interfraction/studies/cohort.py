@@ -49,8 +49,6 @@ def stamps(files: Iterable[Path]) -> list[tuple[int, int]]:
 def for_site(sources: Iterable[Source], protocol: Protocol, mobile_only: bool) -> tuple[list[Source], tuple[str, ...]]:
     """The scans that are of a site, each once, and the organs to learn from them."""
     distinct = list({source.key: source for source in sources}.values())
-    if not distinct:
-        raise InputError("The data holds no contoured scan: no CT or CBCT with a structure set, and no labelled NIfTI.")
     counts = Counter(
         name for source in distinct if set(source.organs) & set(protocol.recognised_by) for name in source.organs
     )
@@ -62,7 +60,7 @@ def for_site(sources: Iterable[Source], protocol: Protocol, mobile_only: bool) -
     chosen = [source for source in distinct if wanted & set(source.organs) & set(protocol.recognised_by)]
     if not chosen:
         raise InputError(
-            f"None of the {len(distinct)} contoured scans has an organ of the {protocol.site} site "
-            f"({', '.join(protocol.recognised_by)}); check --site and the structures' names."
+            f"The data holds no contoured scan of the {protocol.site} site: none with "
+            f"{' or '.join(protocol.recognised_by)}. Check --data, --site and the structures' names."
         )
     return chosen, tuple(name for name in protocol.organs if name in wanted)

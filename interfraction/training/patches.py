@@ -27,6 +27,7 @@ class Augmentation:
     shading_hu: float = 0.0
     contrast: float = 0.0  # of its logarithm
     noise_hu: float = 0.0
+    tint_hu: float = 0.0  # of each organ by itself
 
     def pose(self, patch: Grid, centre_mm: Array, random: np.random.Generator) -> Array:
         """A matrix from a patch that is centred on the origin into its case."""
@@ -89,12 +90,19 @@ def cut_patch(
     )
 
 
-def spoil(hu: Tensor, grid: Grid, changes: Augmentation, random: np.random.Generator) -> Tensor:
+def spoil(hu: Tensor, shares: Tensor, grid: Grid, changes: Augmentation, random: np.random.Generator) -> Tensor:
     """Other shading, contrast, sharpness and noise, for HU in which soft tissue reads about right."""
     if not (changes.shading_hu or changes.contrast or changes.noise_hu):
         return hu
     tissue = (1 + hu / 900).clamp(0, 1)
-    shading = random.normal(0, 0.7) + random.uniform() * smooth_noise(grid, 90, 1, random, hu.device)[0]
+    hu = hu + tissue * torch.einsum(
+        "k,kzyx->zyx", tensor(random.normal(0, changes.tint_hu, len(shares)), hu.device), shares
+    )
+    slow, blobs = smooth_noise(grid, 90, 1, random, hu.device)[0], smooth_noise(grid, 35, 1, random, hu.device)[0]
+    # In a lean patient the fat that parts one organ from the next is missing.
+    lean = (blobs - random.uniform(0, 2)).clamp(0, 0.5) * 2 * (hu > -200)
+    hu = torch.lerp(hu, hu.clamp(min=random.uniform(-10, 50)), lean)
+    shading = random.normal(0, 0.7) + random.uniform() * slow
     contrast = np.exp(random.uniform(-1, 1) * changes.contrast) - 1
     hu = hu + tissue * (changes.shading_hu * shading + contrast * hu.clamp(-200, 600))
     if random.random() < 0.25:

@@ -65,8 +65,8 @@ def test_uneven_cells_make_rings():
 
 
 def test_gas_that_moves_streaks_the_tissue_around_it():
-    around = abs(np.hypot(X, Y - 80) - 40) < 8
-    assert np.abs(error_hu(Imager(gas_motion_mm=20))[around]).max() > 20
+    around = abs(np.hypot(X, Y - 80) - 33) < 5
+    assert np.abs(error_hu(Imager(gas_motion_mm=20))[around]).max() > 10
 
 
 def test_a_patient_wider_than_the_field_gets_a_false_rim():

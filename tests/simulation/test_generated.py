@@ -38,7 +38,6 @@ def test_patients_differ_as_people_do(site):
         torch.stack([patient(site, seed).structures[name] > 0.5 for name in organs]).flatten(1) for seed in range(5)
     ]
     dice = torch.stack([2 * (a & b).sum(1) / (a.sum(1) + b.sum(1)) for a, b in combinations(masks, 2)])
-    print(site, dice.mean(0), dice.mean())
     assert 0.25 < dice.mean() < 0.6
 
 

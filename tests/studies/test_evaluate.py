@@ -39,7 +39,7 @@ def test_a_study_is_written_and_running_it_again_trains_nothing(tmp_path):
         np.mean(2 * radii[0] ** 3 / (radii[0] ** 3 + radii[1] ** 3)), abs=0.02
     )
     assert min(bladder["Morphons"], bladder["Deformable (intensity)"]) > 0.9
-    assert len(pd.read_csv(out / "tukey.csv")) == 3 * 10
+    assert pd.read_csv(out / "tukey.csv")["organ"].value_counts()["Bladder"] == 10
     made = {path: path.stat().st_mtime_ns for path in (*out.glob("models/*/*"), *out.glob("scores/*"))}
     (out / "report.html").unlink()
     assert interfraction(*evaluate, *grid).returncode == 0

@@ -21,13 +21,14 @@ def test_an_interrupted_run_goes_on_to_the_very_same_weights(tmp_path, monkeypat
     seen = []
 
     def interrupt(doing, share):
-        seen.append(share) if doing.startswith("Training") else None
-        if seen == [0.125, 0.25, 0.375]:
-            raise KeyboardInterrupt
+        if doing.startswith("Training"):
+            seen.append(share)
+            if share == 3 / 8:
+                raise InterruptedError
 
     options = {"steps": 8, "domains": ("cbct", "pseudo")}
     whole = fit_tiny(tmp_path / "data", tmp_path / "whole", **options)
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(InterruptedError):
         fit_tiny(tmp_path / "data", tmp_path / "resumed", progress=interrupt, **options)
     resumed = fit_tiny(tmp_path / "data", tmp_path / "resumed", progress=interrupt, **options)
     assert (len(seen), resumed["data"]) == (8, whole["data"] | {"cbct": 1, "ct": 0, "pseudo": 1})
