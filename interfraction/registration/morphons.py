@@ -30,10 +30,12 @@ def morphons(cbct: WorkingCbct, ct: Working, start: Deformation) -> Deformation:
         grid = cbct.grid.with_spacing(voxel_mm)
         to_mm, filters = tensor(grid.affine[:3, :3], device), _quadrature_filters(grid, device)
         seen = resample((cbct.depth_mm / (2 * voxel_mm) - 0.5).clamp(0, 1), cbct.grid, grid)
-        fixed = _responses(resample(cbct.hu.clamp(*WINDOW_HU), cbct.grid, grid), filters)
         source = ct.grid.with_spacing(voxel_mm / 2) if voxel_mm > 4 else ct.grid
         moving = blur(resample(ct.hu.clamp(*WINDOW_HU), ct.grid, source), source, 0.25 * voxel_mm)
         flow = Deformation(start.rigid, resample(deformation.field_mm, deformation.grid, grid), grid)
+        # The plan stands in beyond the field of view, whose edge would otherwise be chased at every step.
+        today = torch.where(cbct.depth_mm > 3, cbct.hu, flow.warp(ct.hu, ct.grid, cbct.grid)).clamp(*WINDOW_HU)
+        fixed = _responses(resample(today, cbct.grid, grid), filters)
         for _ in range(iterations):
             product = fixed * _responses(flow.warp(moving, source, grid), filters).conj()
             phase = product.angle()
@@ -43,7 +45,7 @@ def morphons(cbct: WorkingCbct, ct: Working, start: Deformation) -> Deformation:
             normal = torch.einsum("kzyx,ki,kj->zyxij", weights, directions, directions)
             normal += (0.03 * weights.mean() + 1e-6) * torch.eye(3, device=device)
             steps = torch.linalg.solve(normal, torch.einsum("kzyx,ki->zyxi", pulls, directions))
-            steps /= steps.norm(dim=-1, keepdim=True).clamp(min=1)
+            steps *= seen[..., None] / steps.norm(dim=-1, keepdim=True).clamp(min=1)
             step = Deformation.of_velocity(torch.einsum("ij,zyxj->izyx", to_mm, steps), grid)
             composed = step.field_mm + step.warp(flow.field_mm, grid, grid)
             # Normalised convolution: where the images say little, the field follows its neighbours.
