@@ -149,6 +149,7 @@ def evaluate(
 ) -> None:
     """Cross-validate the U-Net over a grid of training sets, beside registration. The same command goes on."""
     from interfraction.imaging.device import pick_device
+    from interfraction.pipeline.layout import SIMULATED
     from interfraction.reports.study import write_study
     from interfraction.settings import Home
     from interfraction.studies import design
@@ -180,7 +181,7 @@ def evaluate(
         f"{protocol.label}: {folds} folds by patient, {study.scores['scan'].nunique()} test CBCTs of "
         f"{study.scores['patient'].nunique()} patients. Preset {preset}, {budget} for each network, on {device.type}."
     )
-    about += " The scans are simulated." * all(source.patient.startswith("SIM-") for source in sources)
+    about += " The scans are simulated." * all(source.patient.startswith(SIMULATED) for source in sources)
     report = write_study(study, about, out)
     means = study.scores.pivot_table("dice", "method", "organ", sort=False)
     print_table(

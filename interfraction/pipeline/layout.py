@@ -1,10 +1,11 @@
-"""The names within a result."""
+"""The names within a result, and of simulated patients."""
 
 from collections.abc import Iterable
 
 RTSTRUCT = "RS.dcm"
 SCT = "sct"
 REPORT = "report.json"
+SIMULATED = "SIM-"  # begins the ID of a patient from `simulate`
 
 
 def label_for(finding_codes: Iterable[str]) -> str:

@@ -10,6 +10,7 @@ from interfraction.imaging.field_of_view import FieldOfView
 from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.raster import mask_of
 from interfraction.imaging.structures import Structure
+from interfraction.pipeline.layout import SIMULATED
 from interfraction.protocols import Organ, Protocol
 from interfraction.qa.findings import Finding, Severity
 from interfraction.qa.metrics import overlap, volume_and_centroid
@@ -78,7 +79,7 @@ def site_of(scan: Series, protocols: Sequence[Protocol]) -> Protocol | None:
     return next((protocol for protocol in protocols if part in protocol.body_parts), None)
 
 
-def judge_alone(segmenter: Segmenter, drawn: dict[str, Drawn]) -> list[Finding]:
+def judge_alone(segmenter: Segmenter, drawn: dict[str, Drawn], patient_id: str) -> list[Finding]:
     """With no plan to compare with, a sound network that misses most organs is looking at something else."""
     doubts, missed = (
         [item.doubt for item in drawn.values() if item.doubt],
@@ -93,6 +94,8 @@ def judge_alone(segmenter: Segmenter, drawn: dict[str, Drawn]) -> list[Finding]:
         )
     elif len(doubts) > len(drawn) / 2:
         message = "The network doubts most of its contours: this scan is unlike those that it was trained on."
+    elif segmenter.simulated and not patient_id.startswith(SIMULATED):
+        message = "The network has seen only simulated patients, and on real ones it can be wrong with no other sign."
     else:
         return doubts
     return [Finding("weak_model", Severity.ACTION, message), *doubts]

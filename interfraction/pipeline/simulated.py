@@ -15,6 +15,7 @@ from interfraction.imaging.grid import Grid, Volume
 from interfraction.imaging.raster import occupancy_of
 from interfraction.pipeline.folders import Folder
 from interfraction.pipeline.generated import GeneratedCourse
+from interfraction.pipeline.layout import SIMULATED
 from interfraction.pipeline.nifti import label_names, read_labels, read_nifti, write_nifti
 from interfraction.protocols import Protocol, organ_names
 from interfraction.qa.pairing import by_organ
@@ -57,7 +58,7 @@ def simulate(
         random = np.random.default_rng([seed, number])
         anatomy = _real(start, protocol, random, device) if start else generate_patient(site, random, device, PIXEL_MM)
         # Courses from one person share an ID, so that no study trains on one of them and tests on another.
-        patient_id = f"SIM-{site}-{_mark(anatomy)}" if start else f"SIM-{folder.name}"
+        patient_id = SIMULATED + (f"{site}-{_mark(anatomy)}" if start else folder.name)
         course = GeneratedCourse(site, patient_id, [seed, number, 1], PLANNED_AT, folder, PIXEL_MM, anatomy)
         yield
         strong = random.random() < 1 / 3 if strong_scatter is None else strong_scatter

@@ -130,7 +130,7 @@ def contour(aligned: Aligned) -> Contoured:
 
 def contour_without_plan(cbct: Series, segmenter: Segmenter, protocol: Protocol) -> Contoured:
     drawn = draw(segmenter, protocol, cbct.volume, find_field_of_view(cbct.volume), cbct.planes_mm)
-    findings, structures, measured = judge_alone(segmenter, drawn), [], []
+    findings, structures, measured = judge_alone(segmenter, drawn, cbct.header.identity.patient_id), [], []
     if any(item.lossy for item in cbct.slices):
         findings.append(Finding("lossy", Severity.WARNING, "The scan has been through lossy compression."))
     for name, item in drawn.items():

@@ -73,6 +73,7 @@ class Segmenter:
     locator: Runner
     fine: Runner
     device: torch.device
+    simulated: bool  # it has seen no real patient
 
     @classmethod
     def of(cls, bundle: Bundle, device: torch.device) -> Self:
@@ -89,8 +90,9 @@ class Segmenter:
                 name: (float(manifest["volumes_cc"][name][0]), float(manifest["volumes_cc"][name][1]))
                 for name in organs
             }
+            simulated = bool(manifest["data"]["simulated"])
             dice = float(np.mean(scores)) if scores else None
-            return cls(bundle.label, str(manifest["site"]), organs, volumes_cc, dice, locator, fine, device)
+            return cls(bundle.label, str(manifest["site"]), organs, volumes_cc, dice, locator, fine, device, simulated)
 
     def find(self, scan: Volume) -> dict[str, Found]:
         return find_organs(

@@ -13,6 +13,7 @@ import torch
 from interfraction import __version__
 from interfraction.errors import InputError
 from interfraction.imaging.grid import AIR_HU, Volume
+from interfraction.pipeline.layout import SIMULATED
 from interfraction.protocols import Protocol
 from interfraction.qa.metrics import overlap
 from interfraction.segmentation.learning import crop_centre, objective_for
@@ -118,6 +119,7 @@ def fit(
             "cbct": sum(source.is_cbct for source in as_they_are),
             "ct": sum(not source.is_cbct for source in as_they_are),
             "pseudo": len(to_render),
+            "simulated": all(source.patient.startswith(SIMULATED) for source in used),
         },
         "training": {"steps": run.steps, "seconds": round(run.seconds), "seed": options.seed, "device": device.type},
         "scores": {

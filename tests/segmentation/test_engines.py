@@ -87,8 +87,9 @@ def test_a_bundle_for_another_site_is_refused(bundle, tmp_path):
     assert volumes(contour_by_model(plan, out, PROTOCOLS, engine, trust_site=True))["Bladder"]
 
 
-def test_a_network_that_scored_poorly_says_so(bundle, tmp_path):
-    engine = Engine(segmenter=replace(engine_of("deformable", [bundle], CPU).segmenter, dice=0.3))
+@pytest.mark.parametrize("weakness", [{"dice": 0.3}, {"simulated": True}])
+def test_a_network_that_scored_poorly_or_saw_no_real_patient_says_so(bundle, tmp_path, weakness):
+    engine = Engine(segmenter=replace(engine_of("deformable", [bundle], CPU).segmenter, **weakness))
     report = contour_by_model(write(ct_series(), tmp_path / "scan"), tmp_path / "out", PROTOCOLS, engine)
     assert (report["findings"][0]["code"], report["findings"][0]["severity"]) == ("weak_model", "action")
 
