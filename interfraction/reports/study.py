@@ -29,7 +29,7 @@ def write_study(study: Study, about: str, out: Path) -> Path:
     agreements = (
         bland_altman_plot(
             bland_altman(own["volume_cc"], own["true_volume_cc"], True), list(own["scan"]), "%"
-        ).update_layout(title_text=escape(organ))
+        ).update_layout(title_text=escape(organ), yaxis_title_text="Predicted minus true (%)")
         for organ, own in volume_pairs(study.scores, study.fullest)
     )
     missed = study.overlap.loc[study.overlap["not_found"] > 0, ["method", "organ", "not_found", "scans"]]
