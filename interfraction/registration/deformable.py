@@ -194,13 +194,13 @@ def _spread(update_mm: Tensor, control: Grid, grid: Grid, fade: bool) -> Tensor:
 
 
 def _calm_beyond_view(deformation: Deformation, cbct: WorkingCbct) -> Deformation:
-    """Where nothing was imaged, let the field fade into the mean of the imaged tissue nearby."""
+    """Where nothing was imaged, let the field fade into the mean of the imaged tissue nearby, and then to nothing."""
     grid, field_mm = deformation.grid, deformation.field_mm
     depth_mm, body = resample(torch.stack([cbct.depth_mm, cbct.body.float()]), cbct.grid, grid)
     known = body * (depth_mm > RIM_MM)
     sums = blur(torch.cat([field_mm * known, known[None]]), grid, 25)
     share = blur(((2 * RIM_MM - depth_mm) / (3 * RIM_MM)).clamp(0, 1), grid, 3)
-    return deformation.plus((sums[:3] / (sums[3] + 1e-4) - field_mm) * share)
+    return deformation.plus((sums[:3] / (sums[3] + 0.2) - field_mm) * share)
 
 
 def _soft_tissue(hu: Tensor, body: Tensor, grid: Grid, gut_hu: float) -> Tensor:

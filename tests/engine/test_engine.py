@@ -136,7 +136,7 @@ def test_the_synthetic_ct_has_true_hu_todays_gas_and_the_whole_body(device):
     error = np.abs(sct.array - true_hu)
     assert sct.grid.size[0] * sct.grid.spacing_mm[0] > 330
     assert error[body & seen].mean() < 25
-    assert error[body & ~seen].mean() < 55
+    assert error[body & ~seen].mean() < 40
     assert np.median(sct.array[body & seen & (true_hu < -900) & (planned_hu > -150)]) < -700
     assert np.median(sct.array[body & seen & (true_hu > -150) & (planned_hu < -900)]) > -150
 
