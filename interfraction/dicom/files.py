@@ -111,6 +111,15 @@ def naming(path: Path) -> Iterator[None]:
         raise type(error)(f"{path}: {error}") from error
 
 
+def read_files(paths: Iterable[Path]) -> Iterator[tuple[Path, Dataset]]:
+    """The DICOM objects at or below some paths. Other files are passed over, and a damaged one is refused."""
+    for file in find_files(paths):
+        try:
+            yield file, read_file(file)
+        except NotDicomError:
+            continue
+
+
 def read_file(path: Path) -> Dataset:
     with naming(path):
         return require_whole(parse(read_bytes(path)))

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydicom import Dataset
 
-from interfraction.dicom.files import find_files, naming, read_file
+from interfraction.dicom.files import naming, read_files
 from interfraction.dicom.header import Kind, read_header
 from interfraction.dicom.plan_dose import add_doses, choose_doses
 from interfraction.dicom.reg import Reg, read_reg
@@ -16,7 +16,7 @@ from interfraction.dicom.rtdose import has_grid, read_rtdose
 from interfraction.dicom.rtplan import read_rtplan
 from interfraction.dicom.rtstruct import RtStruct, read_rtstruct
 from interfraction.dicom.series import Series, read_series
-from interfraction.errors import InputError, NotDicomError
+from interfraction.errors import InputError
 
 
 @dataclass
@@ -30,11 +30,7 @@ class Folder:
     @classmethod
     def read(cls, path: Path) -> "Folder":
         folder = cls(path)
-        for file in find_files([path]):
-            try:
-                dataset = read_file(file)
-            except NotDicomError:
-                continue
+        for file, dataset in read_files([path]):
             with naming(file):
                 header = read_header(dataset)
             if header.kind is Kind.CT:

@@ -46,7 +46,7 @@ class CompactUNet(nn.Module):
 
     def __init__(self, channels: int, classes: int, widths: Sequence[int]) -> None:
         super().__init__()
-        self.multiple, self.classes = 2 ** len(widths), classes
+        self.multiple = 2 ** len(widths)
         self.down = nn.ModuleList([nn.Sequential(_block(8 * channels, widths[0]))])
         self.down.extend(nn.Sequential(_block(a, b, 2), _block(b, b)) for a, b in pairwise(widths))
         self.widen = nn.ModuleList(nn.Conv3d(b, 8 * a, 1) for a, b in pairwise(widths))

@@ -7,12 +7,12 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from interfraction.dicom.files import find_files, naming, read_file
+from interfraction.dicom.files import naming, read_file, read_files
 from interfraction.dicom.header import Header, Kind, read_header, text
 from interfraction.dicom.reg import Reg, read_reg
 from interfraction.dicom.rtstruct import read_rtstruct, require_drawn_on
 from interfraction.dicom.series import Series, read_series
-from interfraction.errors import InputError, NotDicomError
+from interfraction.errors import InputError
 from interfraction.imaging.grid import Volume
 from interfraction.imaging.structures import Structure
 from interfraction.protocols import Protocol
@@ -46,11 +46,7 @@ class _Scan:
 def dicom_sources(folder: Path, protocol: Protocol, node: Node) -> list[Source]:
     scans: dict[tuple[str, str], _Scan] = {}
     sets, regs = [], defaultdict(list)
-    for file in find_files([folder]):
-        try:
-            dataset = read_file(file)
-        except NotDicomError:
-            continue
+    for file, dataset in read_files([folder]):
         with naming(file):
             header = read_header(dataset)
             if header.kind is Kind.CT and not header.is_ours:
