@@ -29,7 +29,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    device, recipe = pick_device(options.device), PRESETS["paper"].organs
+    device, recipe = pick_device(options.device), PRESETS["unet"]["paper"].organs
     network = recipe.design.build(3).to(device)
     hu = torch.randn(recipe.design.shape, device=device)
     print(f"{device.type}, {fast_type(device)}, {sum(p.numel() for p in network.parameters()):,} parameters")

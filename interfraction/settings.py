@@ -121,6 +121,9 @@ class Prefect(Section):
     port: Port = 4200
 
 
+EnginePart = Annotated[str, Field(min_length=1)]  # a method of registration, or a bundle's folder
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="INTERFRACTION_", env_nested_delimiter="__", frozen=True)
 
@@ -129,7 +132,7 @@ class Settings(BaseSettings):
     node: Node = Node()
     peers: dict[PeerName, Peer] = {}
     tls: Tls | None = None
-    engines: dict[str, Annotated[str, Field(min_length=1)]] = {}  # by site: a method, or a bundle's folder
+    engines: dict[str, EnginePart | list[EnginePart]] = {}  # by site
     dashboard: Dashboard = Dashboard()
     prefect: Prefect = Prefect()
 

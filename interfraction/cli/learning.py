@@ -1,7 +1,9 @@
-"""Commands that make data, train on it, and study the result."""
+"""Commands that make data and train on it."""
 
 import time
+from dataclasses import replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +17,9 @@ app = typer.Typer()
 
 class Kind(StrEnum):
     UNET = "unet"
+    MSRCNN = "msrcnn"
+    DAFCN = "dafcn"
+    CYCLEGAN = "cyclegan"
 
 
 class Preset(StrEnum):
@@ -87,6 +92,9 @@ def train(
     domains: Annotated[
         str | None, typer.Option(metavar="LIST", help="Some of cbct,ct,pseudo. Default: the preset's.")
     ] = None,
+    synthesis: Annotated[
+        Path | None, typer.Option(metavar="BUNDLE", help="Learn from this cycleGAN's synthetic CT of each CBCT.")
+    ] = None,
     seed: SeedOption = 0,
     home: HomeOption = None,
 ) -> None:
@@ -94,103 +102,42 @@ def train(
     deadline = time.monotonic() + 60 * minutes if minutes else None
     from interfraction.imaging.device import pick_device
     from interfraction.reports.losses import loss_files
-    from interfraction.segmentation.presets import PRESETS
     from interfraction.settings import Home
     from interfraction.studies import fitting
     from interfraction.studies.cohort import for_site
-    from interfraction.studies.gathering import gather, working_beside
-    from interfraction.training.bundles import require_free
+    from interfraction.studies.fitting_cyclegan import fit_cyclegan
+    from interfraction.studies.gathering import gather, gather_pairs, working_beside
+    from interfraction.synthesis.cyclegan import Synthesiser
+    from interfraction.training.bundles import read_bundle, require_free
 
-    place, wanted = Home(home), tuple(sorted(domains.split(","))) if domains else PRESETS[preset].domains
+    if kind is Kind.CYCLEGAN and (domains or synthesis):
+        raise InputError("A cycleGAN takes no --domains or --synthesis.")
+    place, wanted = Home(home), tuple(sorted(domains.split(","))) if domains else ()
     if not set(wanted) <= set(fitting.DOMAINS):
         raise InputError(f"--domains takes some of {','.join(fitting.DOMAINS)}, joined by commas.")
     protocol, device = protocol_for(site, place), pick_device(place.settings.device)
     require_free(out)
+    synthesiser = Synthesiser.of(read_bundle(synthesis), device) if synthesis else None
+    if synthesiser and synthesiser.site != protocol.site:
+        raise InputError(f"--synthesis is for another site: it was trained on the {synthesiser.site}.")
+    options = fitting.Options(protocol, (), preset.value, wanted, steps, seed, device, kind.value, False, synthesiser)
     with staged_progress() as progress:
         progress("Listing scans", 0)
-        sources, organs = for_site(gather(data or (), reviewed, protocol, place), protocol, preset is Preset.PAPER)
-        options = fitting.Options(protocol, organs, preset.value, wanted, steps, seed, device)
+        if kind is Kind.CYCLEGAN:
+            pairs = gather_pairs(data or (), reviewed, protocol, place)
+            fit = partial(fit_cyclegan, *fitting.hold_out(pairs, seed), options)
+        else:
+            mobile_only = kind is Kind.UNET and preset is Preset.PAPER
+            sources, organs = for_site(gather(data or (), reviewed, protocol, place), protocol, mobile_only)
+            fit = partial(fitting.fit, *fitting.hold_out(sources, seed), replace(options, organs=organs))
         with working_beside(out) as work:
-            manifest = fitting.fit(
-                *fitting.hold_out(sources, seed),
-                options,
-                work,
-                out,
-                deadline,
-                progress,
-                lambda run: loss_files(run.losses),
-            )
+            manifest = fit(work, out, deadline, progress, lambda run: loss_files(run.losses))
     used, scores = manifest["data"], manifest["scores"]
-    print(
-        f"{out}: {manifest['training']['steps']} steps on {used['patients']} patients "
-        f"({used['cbct']} CBCT, {used['ct']} CT, {used['pseudo']} CT as pseudo-CBCT)."
-    )
-    print_table(("Organ", f"Dice on {scores['on']}"), scores["dice"].items())
-
-
-@app.command()
-def evaluate(
-    site: SiteOption,
-    out: Annotated[Path, typer.Option(help="Receives report.html and its CSV files.")],
-    data: DataOption = None,
-    reviewed: ReviewedOption = False,
-    folds: Annotated[int, typer.Option(min=2)] = 3,
-    n_cbct: Annotated[
-        str | None, typer.Option(metavar="LIST", help="CBCTs to train on. Default: none, half, all.")
-    ] = None,
-    n_ct: Annotated[str | None, typer.Option(metavar="LIST", help="CTs to add. Default: none, all.")] = None,
-    pseudo: Annotated[bool, typer.Option(help="Also try the CTs as pseudo-CBCTs.")] = True,
-    baselines: Annotated[bool, typer.Option(help="Also score the three registrations.")] = True,
-    preset: PresetOption = Preset.SMALL,
-    minutes: Annotated[float | None, typer.Option(min=0.01, max=1e6, help="Wall time for each network.")] = None,
-    steps: StepsOption = None,
-    seed: SeedOption = 0,
-    home: HomeOption = None,
-) -> None:
-    """Cross-validate the U-Net over a grid of training sets, beside registration. The same command goes on."""
-    from interfraction.imaging.device import pick_device
-    from interfraction.pipeline.layout import SIMULATED
-    from interfraction.reports.study import write_study
-    from interfraction.settings import Home
-    from interfraction.studies import design
-    from interfraction.studies.cohort import for_site
-    from interfraction.studies.crossval import cross_validate
-    from interfraction.studies.fitting import Options
-    from interfraction.studies.gathering import gather, working_beside
-    from interfraction.studies.tables import summarise
-
-    place, counts = Home(home), (_counts(n_cbct), _counts(n_ct))
-    protocol, device = protocol_for(site, place), pick_device(place.settings.device)
-    if out.exists() and not (out / "scores").is_dir() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} holds something other than a study; choose another --out.")
-    with staged_progress() as progress:
-        progress("Listing scans", 0)
-        sources, organs = for_site(gather(data or (), reviewed, protocol, place), protocol, mobile_only=True)
-        split = design.make_folds(sources, folds, seed)
-        grid, options = (
-            design.make_grid(split, *counts, pseudo),
-            Options(protocol, organs, preset.value, (), steps, seed, device),
-        )
-        with working_beside(out) as work:
-            study = summarise(cross_validate(split, grid, options, minutes, baselines, out, work, progress))
-    budget = (
-        " or ".join(filter(None, (f"{steps} steps" * bool(steps), f"{minutes} minutes" * bool(minutes))))
-        or "its usual steps"
-    )
-    about = (
-        f"{protocol.label}: {folds} folds by patient, {study.scores['scan'].nunique()} test CBCTs of "
-        f"{study.scores['patient'].nunique()} patients. Preset {preset}, {budget} for each network, on {device.type}."
-    )
-    about += " The scans are simulated." * all(source.patient.startswith(SIMULATED) for source in sources)
-    report = write_study(study, about, out)
-    means = study.scores.pivot_table("dice", "method", "organ", sort=False)
-    print_table(
-        ("Mean Dice", *means.columns), ([method, *(f"{v:.3f}" for v in row)] for method, *row in means.itertuples())
-    )
-    print(f"The report is {report}.")
-
-
-def _counts(words: str | None) -> list[int] | None:
-    if words is not None and not all(word.strip().isdecimal() for word in words.split(",")):
-        raise InputError(f"{words!r} is not a list of counts such as 0,6,20.")
-    return [int(word) for word in words.split(",")] if words else None
+    done = f"{out}: {manifest['training']['steps']} steps on {used['patients']} patients"
+    if kind is Kind.CYCLEGAN:
+        print(f"{done} ({used['pairs']} pairs; {used['refused']} did not register, {used['unread']} had no time).")
+        errors = zip(("CBCT", "Synthetic CT"), scores["mae_hu"].values(), strict=True)
+        print_table(("Image", f"HU from the deformed plan, on {scores['on']}"), errors)
+    else:
+        print(f"{done} ({used['cbct']} CBCT, {used['ct']} CT, {used['pseudo']} CT as pseudo-CBCT).")
+        print_table(("Organ", f"Dice on {scores['on']}"), scores["dice"].items())

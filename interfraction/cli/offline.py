@@ -34,7 +34,11 @@ def contour(
     out: Annotated[Path, typer.Option(help="Receives RS.dcm, sct/ and report.json.")],
     plan: Annotated[Path | None, typer.Option(help="The planning CT with its structure set.")] = None,
     model: Annotated[
-        list[Path] | None, typer.Option(metavar="BUNDLE", help="A trained network; it needs no plan.")
+        list[Path] | None,
+        typer.Option(
+            metavar="BUNDLE",
+            help="A network for the contours, or a cycleGAN. Give it twice for both. No plan is needed.",
+        ),
     ] = None,
     method: Annotated[Method, typer.Option(help="How the plan is registered.")] = Method.DEFORMABLE,
     organ: OrganOption = None,
@@ -65,13 +69,21 @@ def contour(
                 lambda step: progress(step, STEPS.index(step) / len(STEPS)),
                 engine,
             )
-    print_table(
-        ("Structure", "Volume (cc)", "Planned (cc)", "Truncated"),
-        (
-            (name, row["volume_cc"] or "not contoured", row["planned_volume_cc"], "yes" if row["truncated"] else "")
-            for name, row in report["organs"].items()
-        ),
-    )
+    is_scored = any(row["predicted_iou"] for row in report["organs"].values())
+    if report["organs"]:
+        print_table(
+            ("Structure", "Volume (cc)", "Planned (cc)", "Truncated", *["Confidence (IoU)"] * is_scored),
+            (
+                (
+                    name,
+                    row["volume_cc"] or "not contoured",
+                    row["planned_volume_cc"],
+                    "yes" * row["truncated"],
+                    *[row["predicted_iou"]] * is_scored,
+                )
+                for name, row in report["organs"].items()
+            ),
+        )
     for finding in report["findings"]:
         print(f"{finding['severity'].capitalize()}: {plain(finding['message'])}")
 

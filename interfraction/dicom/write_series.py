@@ -65,11 +65,11 @@ def write_series(volume: Volume, template: Dataset, folder: Path) -> None:
         save(dataset, folder / f"CT{dataset.InstanceNumber:04d}.dcm")
 
 
-def write_synthetic_ct(volume: Volume, cbct: Series, position: str, folder: Path) -> str:
+def write_synthetic_ct(volume: Volume, cbct: Series, position: str, derivation: str, folder: Path) -> str:
     """Returns the UID of the new series."""
     day = f" {cbct.header.made_at:%Y-%m-%d}" if cbct.header.made_at else ""
     template = ct_template(cbct.attributes, f"Synthetic CT{day}, not a planning CT", position)
-    template.DerivationDescription = "Planning CT deformed to a cone-beam CT, with that scan's gas and outline"
+    template.DerivationDescription = derivation
     if cbct.header.made_at:
         stamp(template, "Acquisition", cbct.header.made_at)
     if any(item.lossy for item in cbct.slices):

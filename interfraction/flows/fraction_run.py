@@ -21,6 +21,7 @@ from interfraction.pipeline import stages
 from interfraction.pipeline.engines import Engine, site_engines
 from interfraction.pipeline.outputs import write_result
 from interfraction.pipeline.plan import Plan, prepare_plan
+from interfraction.pipeline.synthetic import Synthetic
 from interfraction.protocols import load_protocols
 from interfraction.settings import Home
 
@@ -31,12 +32,14 @@ class FractionRun:
     """Carries volumes from step to step. It is no dataclass, or Prefect would walk through every value in it."""
 
     _aligned: stages.Aligned
+    _synthetic: Synthetic
     _contoured: stages.Contoured
 
     def __init__(self, database: Database, job: work.Job) -> None:
         self.database, self.job = database, job
         self._steps: dict[str, Callable[[], None]] = {
             "align": self._align,
+            "synthesise": self._synthesise,
             "contour": self._contour,
             "store": self._store,
         }
@@ -80,13 +83,16 @@ class FractionRun:
             plan, cbct, regs, job.same_patient, engines(home).get(plan.protocol.site, stages.PLAN_ONLY)
         )
 
+    def _synthesise(self) -> None:
+        self._synthetic = stages.synthesise(self._aligned)
+
     def _contour(self) -> None:
-        self._contoured = stages.contour(self._aligned)
+        self._contoured = stages.contour(self._aligned, self._synthetic)
 
     def _store(self) -> None:
         folder = self.database.home.results / self.job.ticket
         try:
-            report = write_result(self._aligned, self._contoured, folder)
+            report = write_result(self._aligned, self._synthetic, self._contoured, folder)
             sync_tree(folder)
         except OSError:
             shutil.rmtree(folder, ignore_errors=True)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from interfraction.errors import InputError
-from interfraction.imaging.grid import Array, Grid, Volume
+from interfraction.imaging.grid import AIR_HU, Array, Grid, Volume
 from interfraction.imaging.separable import Band, along_axes
 
 LARGEST_EXTENT_MM = (1000, 1000, 2200)
@@ -75,6 +75,11 @@ def shrunk(volume: Volume, spacing_mm: ArrayLike, device: torch.device) -> tuple
         for (part, source), (_, target) in zip(volume.grid.slabs(), flat.slabs(), strict=True)
     ]
     return resample(torch.cat(planes), flat, grid), grid
+
+
+def regrid(volume: Volume, target: Grid, device: torch.device) -> Tensor:
+    """A CT on a coarser grid, with air beyond it."""
+    return resample(tensor(volume.array, device), volume.grid, target, AIR_HU)
 
 
 def interpolation_weights(source: Grid, target: Grid, clamp: bool = True) -> list[Array]:

@@ -1,4 +1,4 @@
-"""What draws the contours: a method of registration, and perhaps a trained network for the organs that it knows."""
+"""What makes a result: a method of registration, and perhaps trained networks for the organs and the synthetic CT."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,6 +11,8 @@ from interfraction.errors import InputError, SettingsError
 from interfraction.protocols import Protocol, load_protocols
 from interfraction.segmentation.segmenter import Segmenter
 from interfraction.settings import Home
+from interfraction.synthesis import cyclegan
+from interfraction.synthesis.cyclegan import Synthesiser
 from interfraction.training.bundles import read_bundle
 
 
@@ -24,40 +26,53 @@ class Method(StrEnum):
 class Engine:
     method: Method = Method.DEFORMABLE
     segmenter: Segmenter | None = None
+    synthesiser: Synthesiser | None = None
 
     @property
     def name(self) -> str:
-        registration = "plan-only" if self.method is Method.DEFORMABLE else self.method.value
-        if not self.segmenter:
-            return registration
-        return self.segmenter.label if self.method is Method.DEFORMABLE else f"{self.segmenter.label}+{registration}"
+        contours = [self.segmenter.label] if self.segmenter else []
+        if self.method is not Method.DEFORMABLE or not contours:
+            contours.append("plan-only" if self.method is Method.DEFORMABLE else self.method.value)
+        return "+".join([*contours, self.synthesiser.label] if self.synthesiser else contours)
 
     def require_for(self, protocol: Protocol, what: str) -> None:
-        if self.segmenter and self.segmenter.site != protocol.site:
-            raise InputError(
-                f"The bundle is for another site: it was trained on the {self.segmenter.site}, "
-                f"and {what} is of the {protocol.site} site."
-            )
+        for model in (self.segmenter, self.synthesiser):
+            if model and model.site != protocol.site:
+                raise InputError(
+                    f"The bundle is for another site: it was trained on the {model.site}, "
+                    f"and {what} is of the {protocol.site} site."
+                )
 
 
-def engine_of(method: str, bundles: Sequence[Path], device: torch.device) -> Engine:
-    if len(bundles) > 1:
-        raise InputError("Give one --model: two networks cannot both draw the contours.")
-    return Engine(Method(method), Segmenter.of(read_bundle(bundles[0]), device) if bundles else None)
+def engine_of(method: str, paths: Sequence[Path], device: torch.device) -> Engine:
+    segmenters, synthesisers = [], []
+    for bundle in map(read_bundle, paths):
+        if bundle.manifest.get("kind") == cyclegan.KIND:
+            synthesisers.append(Synthesiser.of(bundle, device))
+        else:
+            segmenters.append(Segmenter.of(bundle, device))
+    if len(segmenters) > 1 or len(synthesisers) > 1:
+        raise InputError("Give one --model that draws contours and one cycleGAN, at most: two cannot do one job.")
+    segmenter, synthesiser = next(iter(segmenters), None), next(iter(synthesisers), None)
+    if segmenter and segmenter.needs_synthesis and not synthesiser:
+        raise InputError(f"The bundle {segmenter.label} learnt from synthetic CTs; give its cycleGAN as well.")
+    if segmenter and synthesiser and segmenter.site != synthesiser.site:
+        raise InputError(f"The bundles are for two sites: the {segmenter.site} and the {synthesiser.site}.")
+    return Engine(Method(method), segmenter, synthesiser)
 
 
 def site_engines(home: Home, device: torch.device) -> dict[str, Engine]:
     """Those that the settings give to sites in the daily flow."""
     protocols, engines = load_protocols(home.protocols), {}
     for site, choice in home.settings.engines.items():
+        parts = [choice] if isinstance(choice, str) else choice
+        methods = [part for part in parts if part in list(Method)] or [Method.DEFORMABLE]
         try:
             if site not in protocols:
                 raise InputError(f"There is no such site; the sites are {', '.join(protocols)}.")
-            engines[site] = (
-                Engine(Method(choice))
-                if choice in list(Method)
-                else engine_of(Method.DEFORMABLE, [home.path / choice], device)
-            )
+            if len(methods) > 1:
+                raise InputError("Name one method of registration, at most.")
+            engines[site] = engine_of(methods[0], [home.path / part for part in parts if part not in methods], device)
             engines[site].require_for(protocols[site], "this setting")
         except InputError as error:
             raise SettingsError(f"engines.{site}: {error}") from error

@@ -17,7 +17,8 @@ from interfraction.qa.metrics import overlap, volume_and_centroid
 from interfraction.segmentation.propagate import Carried
 from interfraction.segmentation.segmenter import Segmenter, outline
 
-LEAST_CONFIDENCE = 0.8
+LEAST_PROBABILITY = 0.8
+LEAST_PREDICTED_IOU = 0.54  # a Dice of 0.7
 PLAUSIBLE_WITHIN = 2.5  # times the least and greatest volume that the network was trained on
 COMPETENT_DICE = 0.6
 LEAST_AGREEMENT = 0.7  # Dice
@@ -27,6 +28,7 @@ LEAST_AGREEMENT = 0.7  # Dice
 class Drawn:
     carried: Carried
     volume_cc: float | None
+    predicted_iou: float | None
     is_plausible: bool
     doubt: Finding | None
 
@@ -42,16 +44,20 @@ def draw(
         volume_cc = volume_and_centroid(carried.structure, scan.grid)[0] if carried.structure.contours else None
         least, greatest = segmenter.volumes_cc[name]
         implausible = unsure = None
+        iou = found[name].predicted_iou if volume_cc else None
         if volume_cc is None:
             implausible = f"The network did not find {name}."
         elif not least * (not carried.truncated) / PLAUSIBLE_WITHIN <= volume_cc <= greatest * PLAUSIBLE_WITHIN:
             implausible = f"{name} is {volume_cc:.0f} cc, and the network learnt from {least:.0f} to {greatest:.0f} cc."
-        elif found[name].confidence < LEAST_CONFIDENCE:
-            unsure = f"The network is unsure of {name} (mean probability {found[name].confidence:.2f})."
+        elif iou is not None and iou < LEAST_PREDICTED_IOU:
+            unsure = f"The network is unsure of {name} (predicted IoU {iou:.2f})."
+        elif iou is None and found[name].probability < LEAST_PROBABILITY:
+            unsure = f"The network is unsure of {name} (mean probability {found[name].probability:.2f})."
         doubt = implausible or unsure
         drawn[name] = Drawn(
             carried,
             volume_cc,
+            iou,
             not implausible,
             Finding("doubtful_contour", Severity.WARNING, doubt, name) if doubt else None,
         )

@@ -14,19 +14,20 @@ from interfraction.dicom.write_series import write_synthetic_ct
 from interfraction.dicom.writing import save
 from interfraction.pipeline.engines import Engine
 from interfraction.pipeline.layout import REPORT, RTSTRUCT, SCT, label_for
-from interfraction.pipeline.stages import Aligned, Contoured, synthetic_ct
+from interfraction.pipeline.stages import Aligned, Contoured
+from interfraction.pipeline.synthetic import Synthetic
 from interfraction.protocols import Protocol
 from interfraction.qa.action_levels import Measured
 
 
-def write_result(aligned: Aligned, contoured: Contoured, folder: Path, **more: Any) -> dict[str, Any]:
+def write_result(
+    aligned: Aligned, synthetic: Synthetic, contoured: Contoured, folder: Path, **more: Any
+) -> dict[str, Any]:
     """Write the three outputs into a new or empty folder, and return the report."""
     plan, cbct, match = aligned.plan, aligned.cbct, aligned.match
     # The contours go first: they name the patient of a folder that a crash has left.
     report = _write_contours(cbct, contoured, aligned.engine, plan.device, plan.protocol, folder) | {
-        "sct_series_uid": write_synthetic_ct(
-            synthetic_ct(aligned), cbct, cbct.position or plan.ct.position, folder / SCT
-        ),
+        **_write_synthetic(synthetic, cbct, cbct.position or plan.ct.position, folder),
         "match": {"source": match.source, "scan_to_plan": match.matrix.tolist(), "similarity": match.similarity},
         "deformation": asdict(aligned.quality),
         "not_contoured_in_plan": plan.not_contoured,
@@ -37,11 +38,23 @@ def write_result(aligned: Aligned, contoured: Contoured, folder: Path, **more: A
 
 
 def write_without_plan(
-    cbct: Series, contoured: Contoured, engine: Engine, device: torch.device, protocol: Protocol, folder: Path
+    cbct: Series,
+    synthetic: Synthetic | None,
+    contoured: Contoured,
+    engine: Engine,
+    device: torch.device,
+    protocol: Protocol,
+    folder: Path,
 ) -> dict[str, Any]:
     report = _write_contours(cbct, contoured, engine, device, protocol, folder)
+    report |= _write_synthetic(synthetic, cbct, cbct.position, folder) if synthetic else {}
     (folder / REPORT).write_text(json.dumps(report, indent=1))
     return report
+
+
+def _write_synthetic(synthetic: Synthetic, cbct: Series, position: str, folder: Path) -> dict[str, Any]:
+    series_uid = write_synthetic_ct(synthetic.volume, cbct, position, synthetic.derivation, folder / SCT)
+    return {"sct_series_uid": series_uid, "synthesis": synthetic.report}
 
 
 def _write_contours(
@@ -71,5 +84,6 @@ def _organ(measured: Measured) -> dict[str, Any]:
         "volume_cc": measured.volume_cc,
         "planned_volume_cc": measured.planned_volume_cc,
         "truncated": measured.truncated,
+        "predicted_iou": measured.predicted_iou,
         "change_from_plan": asdict(measured.change) if measured.change else None,
     }

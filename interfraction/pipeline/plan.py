@@ -36,8 +36,7 @@ def prepare_plan(
     device: torch.device,
     choices: Mapping[str, str] | None = None,
 ) -> Plan:
-    if ct.header.is_ours:
-        raise InputError("The planning CT is a synthetic CT; give the CT that the plan was made on.")
+    _require_true(ct)
     require_drawn_on(rtstruct, ct, "the planning CT")
     if absent := set(rtstruct.image_uids) - ct.image_uids:
         raise InputError(f"The planning CT lacks {len(absent)} of its structure set's slices; send the series again.")
@@ -57,3 +56,15 @@ def prepare_plan(
     working = Working.of_planning_ct(ct.volume, device)
     empty = tuple(item.name for item in rtstruct.structures.structures if not item.contours)
     return Plan(ct, protocol, tuple(structures), empty, working, Detail.of(working))
+
+
+def bare_plan(ct: Series, protocol: Protocol, device: torch.device) -> Plan:
+    """A planning CT with no structures, which is enough for a registration."""
+    _require_true(ct)
+    working = Working.of_planning_ct(ct.volume, device)
+    return Plan(ct, protocol, (), (), working, Detail.of(working))
+
+
+def _require_true(ct: Series) -> None:
+    if ct.header.is_ours:
+        raise InputError("The planning CT is a synthetic CT; give the CT that the plan was made on.")

@@ -16,6 +16,7 @@ from interfraction.pipeline.engines import Engine, Method
 from interfraction.pipeline.modelled import against_registration, draw, judge_alone
 from interfraction.pipeline.plan import Plan
 from interfraction.pipeline.scan_checks import check_scan
+from interfraction.pipeline.synthetic import Synthetic, by_cyclegan, by_plan
 from interfraction.protocols import Organ, Protocol, Role
 from interfraction.qa.action_levels import Measured, check_levels
 from interfraction.qa.findings import Finding, Severity
@@ -30,7 +31,8 @@ from interfraction.registration.shading import Shading
 from interfraction.registration.working import WorkingCbct
 from interfraction.segmentation.propagate import carry
 from interfraction.segmentation.segmenter import Segmenter
-from interfraction.synthesis.plan_guided import DayChanges, find_changes, synthesise
+from interfraction.synthesis import plan_guided
+from interfraction.synthesis.plan_guided import DayChanges, find_changes
 
 CUT = "Cut by the field of view"
 PLAN_ONLY = Engine()
@@ -92,13 +94,22 @@ def align(
     return Aligned(plan, cbct, working, match, deformation, changes, quality, engine)
 
 
-def contour(aligned: Aligned) -> Contoured:
+def synthesise(aligned: Aligned) -> Synthetic:
+    """By the engine's method, and checked against the CBCT."""
+    cbct, guided = aligned.cbct, plan_guided_ct(aligned)
+    if synthesiser := aligned.engine.synthesiser:
+        return by_cyclegan(synthesiser, cbct.volume, aligned.working, cbct.header.identity.patient_id, guided)
+    return by_plan(guided, aligned.working)
+
+
+def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
     """Carry each planning structure to the scan, or take the network's contour of it, and measure its change."""
     plan, cbct, changes, segmenter = aligned.plan, aligned.cbct, aligned.changes, aligned.engine.segmenter
     grid, where = cbct.volume.grid, (aligned.working.field_of_view, cbct.planes_mm)
     rigid = aligned.deformation.rigid_part
     findings = [*judge(aligned.quality), *aligned.match.findings, *check_scan(plan, cbct, aligned.working)]
-    drawn = draw(segmenter, plan.protocol, cbct.volume, *where) if segmenter else {}
+    drawn = draw(segmenter, plan.protocol, _shown(segmenter, cbct, synthetic), *where) if segmenter else {}
+    findings += synthetic.findings if synthetic else []
     structures, planned, measured = [], [], []
     for matched, shape in plan.structures:
         today = carry(
@@ -108,7 +119,9 @@ def contour(aligned: Aligned) -> Contoured:
             clip=matched.is_measured,
             change=(changes.outline_change, changes.grid) if matched.role is Role.BODY else None,
         )
+        iou = None
         if matched.role is Role.ORGAN and matched.name in drawn:
+            iou = drawn[matched.name].predicted_iou
             today, doubts = against_registration(drawn[matched.name], today, grid)
             findings += doubts
         structure, change = today.structure, None
@@ -119,7 +132,7 @@ def contour(aligned: Aligned) -> Contoured:
         volume_cc = None
         if structure.contours:
             volume_cc = change.volume_cc if change else volume_and_centroid(structure, grid)[0]
-        measured.append(Measured(matched.name, matched.role, volume_cc, shape.volume_cc, today.truncated, change))
+        measured.append(Measured(matched.name, matched.role, volume_cc, shape.volume_cc, today.truncated, change, iou))
         if matched.is_measured:
             findings += check_levels(measured[-1], matched.organ)
         notes = ["Carried rigidly"] * (matched.role is Role.AID) + [CUT] * today.truncated
@@ -128,22 +141,34 @@ def contour(aligned: Aligned) -> Contoured:
     return Contoured(tuple(structures), tuple(planned), tuple(measured), tuple(findings))
 
 
-def contour_without_plan(cbct: Series, segmenter: Segmenter, protocol: Protocol) -> Contoured:
-    drawn = draw(segmenter, protocol, cbct.volume, find_field_of_view(cbct.volume), cbct.planes_mm)
-    findings, structures, measured = judge_alone(segmenter, drawn, cbct.header.identity.patient_id), [], []
+def contour_without_plan(
+    cbct: Series, segmenter: Segmenter | None, protocol: Protocol, synthetic: Synthetic | None = None
+) -> Contoured:
+    drawn, findings, structures, measured = {}, [*synthetic.findings] if synthetic else [], [], []
+    if segmenter:
+        where = find_field_of_view(cbct.volume), cbct.planes_mm
+        drawn = draw(segmenter, protocol, _shown(segmenter, cbct, synthetic), *where)
+        findings += judge_alone(segmenter, drawn, cbct.header.identity.patient_id)
     if any(item.lossy for item in cbct.slices):
         findings.append(Finding("lossy", Severity.WARNING, "The scan has been through lossy compression."))
     for name, item in drawn.items():
         structures.append(replace(item.carried.structure, note=CUT * item.carried.truncated))
-        measured.append(Measured(name, Role.ORGAN, item.volume_cc, None, item.carried.truncated, None))
+        measured.append(
+            Measured(name, Role.ORGAN, item.volume_cc, None, item.carried.truncated, None, item.predicted_iou)
+        )
         findings += check_levels(measured[-1], Organ()) if item.volume_cc else []
     findings.sort(key=lambda finding: -finding.severity)
     return Contoured(tuple(structures), (), tuple(measured), tuple(findings))
 
 
-def synthetic_ct(aligned: Aligned) -> Volume:
-    plan = aligned.plan
-    return synthesise(aligned.cbct.volume.grid, plan.ct.volume, plan.working.grid, aligned.deformation, aligned.changes)
+def plan_guided_ct(aligned: Aligned) -> Volume:
+    plan, scan = aligned.plan, aligned.cbct.volume.grid
+    return plan_guided.synthesise(scan, plan.ct.volume, plan.working.grid, aligned.deformation, aligned.changes)
+
+
+def _shown(segmenter: Segmenter, cbct: Series, synthetic: Synthetic | None) -> Volume:
+    """A cycleGAN's image, to a network that has seen CTs. The plan-guided one would only show it the plan again."""
+    return synthetic.learnt if synthetic and synthetic.learnt and segmenter.takes_synthesis else cbct.volume
 
 
 def _treatment_match(plan: Plan, cbct: Series, regs: Sequence[Reg], same_patient: bool) -> tuple[Array, Source] | None:

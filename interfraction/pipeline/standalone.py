@@ -18,10 +18,12 @@ from interfraction.pipeline.layout import REPORT, RTSTRUCT, SCT
 from interfraction.pipeline.modelled import site_of
 from interfraction.pipeline.outputs import write_result, write_without_plan
 from interfraction.pipeline.plan import prepare_plan
-from interfraction.pipeline.stages import PLAN_ONLY, align, contour, contour_without_plan
+from interfraction.pipeline.stages import PLAN_ONLY, align, contour, contour_without_plan, synthesise
+from interfraction.pipeline.synthetic import by_cyclegan
 from interfraction.protocols import Protocol
+from interfraction.registration.working import WorkingCbct
 
-STEPS = ("Reading the scan", "Reading the plan", "Registering", "Contouring", "Writing the synthetic CT")
+STEPS = ("Reading the scan", "Reading the plan", "Registering", "Making the synthetic CT", "Contouring", "Writing")
 
 
 def contour_folder(
@@ -49,27 +51,32 @@ def contour_folder(
     announce(next(steps))
     aligned = align(plan, cbct, regs, engine=engine)
     announce(next(steps))
-    contoured = contour(aligned)
+    synthetic = synthesise(aligned)
+    announce(next(steps))
+    contoured = contour(aligned, synthetic)
     announce(next(steps))
     with _replacing(out) as scratch:
-        return write_result(aligned, contoured, scratch, plan_dose=plan_dose)
+        return write_result(aligned, synthetic, contoured, scratch, plan_dose=plan_dose)
 
 
 def contour_by_model(
     cbct_path: Path, out: Path, protocols: Sequence[Protocol], engine: Engine, trust_site: bool = False
 ) -> dict[str, Any]:
-    """Write RS.dcm and report.json with no plan. With `trust_site`, the scan's own word for its site is not read."""
+    """Write what the networks can make with no plan. With `trust_site`, the scan's word for its site is not read."""
     _require_free(out)
-    segmenter, cbct = engine.segmenter, Folder.read(cbct_path).series()
-    assert segmenter
+    model, cbct, synthetic = engine.segmenter or engine.synthesiser, Folder.read(cbct_path).series(), None
+    assert model
     if not trust_site and (named := site_of(cbct, protocols)):
         engine.require_for(named, "the scan, by its Body Part Examined (which --any-body-part ignores),")
-    protocol = next(
-        (item for item in protocols if item.site == segmenter.site), Protocol(segmenter.site, segmenter.site)
-    )
-    contoured = contour_without_plan(cbct, segmenter, protocol)
+    protocol = next((item for item in protocols if item.site == model.site), Protocol(model.site, model.site))
+    if engine.synthesiser:
+        if cbct.header.is_ours:
+            raise InputError("The scan is a synthetic CT; give the CBCT that it was made from.")
+        working = WorkingCbct.of(cbct.volume, model.device)
+        synthetic = by_cyclegan(engine.synthesiser, cbct.volume, working, cbct.header.identity.patient_id, None)
+    contoured = contour_without_plan(cbct, engine.segmenter, protocol, synthetic)
     with _replacing(out) as scratch:
-        return write_without_plan(cbct, contoured, engine, segmenter.device, protocol, scratch)
+        return write_without_plan(cbct, synthetic, contoured, engine, model.device, protocol, scratch)
 
 
 @contextmanager

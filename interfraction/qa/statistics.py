@@ -24,6 +24,12 @@ class MethodEffect:
     contrasts: tuple[Contrast, ...]
 
 
+def paired_p_value(first: "pd.Series[float]", second: "pd.Series[float]") -> float | None:
+    """Of a two-sided paired t-test, over the labels that both have a value for. None if too few, or all differ alike."""
+    differences = (first - second).dropna()
+    return float(stats.ttest_1samp(differences, 0).pvalue) if differences.std() > 1e-12 else None
+
+
 def compare_methods(scores: pd.DataFrame) -> MethodEffect | None:
     """A mixed model of `value`, with `method` fixed and a random intercept for each `patient`. None if too few.
 

@@ -1,6 +1,5 @@
 """What a segmentation network learns from."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +7,19 @@ import torch
 from torch import Tensor
 
 from interfraction.imaging.grid import Array
+from interfraction.segmentation.dafcn import AttentionFCN
+from interfraction.segmentation.losses import deeply_supervised_loss
+from interfraction.segmentation.msrcnn import MaskScoringRCNN
+from interfraction.segmentation.msrcnn_losses import five_losses
 from interfraction.segmentation.presets import Recipe
 from interfraction.training.cases import Case
 from interfraction.training.feed import Feed
-from interfraction.training.loop import Objective
+from interfraction.training.loop import Objective, cosine_rate
 from interfraction.training.patches import cut_patch, spoil
 from interfraction.training.precision import mixed_precision
 
-WARM_UP = 0.02  # of the budget
+# The detection losses are larger, and would crowd out the masks in a backbone that has minutes to learn.
+SMALL_WEIGHTS = {"backbone": 1.0, "rpn": 0.1, "rcnn": 0.1, "mask": 0.5, "score": 1.0}
 
 
 def objective_for(name: str, recipe: Recipe, organs: Sequence[str], favoured: Sequence[str], feed: Feed) -> Objective:
@@ -29,46 +33,27 @@ def objective_for(name: str, recipe: Recipe, organs: Sequence[str], favoured: Se
         random, images, shares, known = np.random.default_rng([feed.seed, step, *name.encode()]), [], [], []
         for _ in range(recipe.batch):
             case = feed.draw(step, random)
-            centre_mm = crop_centre(case) if design.fixed_crop else _somewhere(case, favoured, random)
+            is_central = design.fixed_crop or (recipe.whole_site and random.random() < 0.9)
+            centre_mm = crop_centre(case) if is_central else _somewhere(case, favoured, random)
             patch = cut_patch(case, organs, design.patch, centre_mm, recipe.changes, random, device)
             images.append(
                 spoil(design.levelled(patch.hu, case.tissue_hu), patch.shares, design.patch, recipe.changes, random)
             )
             shares.append(patch.shares)
             known.append(patch.known)
+        image, truth = design.channels(torch.stack(images)), (torch.stack(shares), torch.stack(known))
+        if isinstance(network, MaskScoringRCNN):
+            parts = five_losses(network, image, *truth, random, recipe.as_in_paper)
+            weights = dict.fromkeys(parts, 1.0) if recipe.as_in_paper else SMALL_WEIGHTS
+            return torch.stack([weights[key] * value for key, value in parts.items()]).sum()
         with mixed_precision(device):
-            logits = network(design.channels(torch.stack(images)))
-        return segmentation_loss(logits, torch.stack(shares), torch.stack(known), recipe.as_in_paper)
+            logits, coarser = network.supervised(image) if isinstance(network, AttentionFCN) else (network(image), [])
+        return deeply_supervised_loss(logits, coarser, *truth, recipe.as_in_paper)
 
     if recipe.as_in_paper:
         return Objective(name, network, torch.optim.Adam(network.parameters(), fused=True), loss, lambda _: recipe.rate)
-
-    def rate(progress: float) -> float:
-        return recipe.rate * min(0.1 + progress / WARM_UP, 1) * (0.01 + math.cos(progress * math.pi / 2)) / 1.01
-
     optimiser = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), weight_decay=0.03, fused=True)
-    return Objective(name, network, optimiser, loss, rate)
-
-
-def segmentation_loss(logits: Tensor, shares: Tensor, known: Tensor, as_in_paper: bool = False) -> Tensor:
-    """One minus the mean soft Dice of the organs, plus cross-entropy unless `as_in_paper`.
-
-    An organ that a case has no contour for counts there as background: finding it is neither rewarded nor punished.
-    """
-    chances, truth, known = logits.flatten(2).float().contiguous().softmax(1), shares.flatten(2), known.float()
-    truth = truth / truth.sum(1, keepdim=True).clamp(min=1)
-    if as_in_paper:
-        truth = (truth > 0.5).float()
-    organs = chances[:, 1:]
-    common, total = (organs * truth).sum(2) * known, (organs.sum(2) + truth.sum(2)) * known
-    if as_in_paper:
-        return 1 - ((2 * common + 1) / (total + 1) * known).sum() / known.sum().clamp(min=1)
-    # Over the batch, since a patch may hold little or nothing of an organ.
-    is_there = (truth.sum((0, 2)) > 0).float()
-    dice = ((2 * common.sum(0) + 1) / (total.sum(0) + 1) * is_there).sum() / is_there.sum().clamp(min=1)
-    elsewhere = (torch.cat([torch.ones_like(known[:, :1]), 1 - known], 1)[:, None] @ chances)[:, 0]
-    entropy = (truth * (organs + 1e-7).log()).sum(1) + (1 - truth.sum(1)) * (elsewhere + 1e-7).log()
-    return 1 - dice - 2 * entropy.mean()
+    return Objective(name, network, optimiser, loss, cosine_rate(recipe.rate), 0.85 if recipe.whole_site else 1)
 
 
 def crop_centre(case: Case) -> Array:

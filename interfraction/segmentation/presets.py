@@ -1,6 +1,6 @@
 """What a segmentation network sees, and how it is trained."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -8,10 +8,20 @@ from torch import Tensor
 
 from interfraction.imaging.body import levelled
 from interfraction.imaging.grid import Grid
+from interfraction.segmentation.dafcn import AttentionFCN, CompactAttentionFCN
+from interfraction.segmentation.msrcnn import CompactMaskScoringRCNN, MaskScoringRCNN
 from interfraction.segmentation.unet import CompactUNet, PaperUNet
 from interfraction.training.patches import Augmentation
 
-NETWORKS: dict[str, type[PaperUNet | CompactUNet]] = {"paper": PaperUNet, "compact": CompactUNet}
+Network = PaperUNet | CompactUNet | MaskScoringRCNN | AttentionFCN
+NETWORKS: dict[str, type[Network]] = {
+    "paper": PaperUNet,
+    "compact": CompactUNet,
+    "msrcnn": MaskScoringRCNN,
+    "compact msrcnn": CompactMaskScoringRCNN,
+    "dafcn": AttentionFCN,
+    "compact dafcn": CompactAttentionFCN,
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class Design:
     def patch(self) -> Grid:
         return Grid.centred(self.shape, self.spacing_mm)
 
-    def build(self, organs: int) -> PaperUNet | CompactUNet:
+    def build(self, organs: int) -> Network:
         network = NETWORKS[self.network](1 if self.standardised_by else 2, 1 + organs, self.widths)
         return network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
@@ -61,7 +71,8 @@ class Recipe:
     changes: Augmentation
     rate: float
     batch: int = 2
-    as_in_paper: bool = False  # Dice loss alone on binary masks, and Adam at a steady rate
+    as_in_paper: bool = False  # its paper's losses, and Adam at a steady rate
+    whole_site: bool = False  # a patch holds all of the organs, and is cut around them
 
 
 @dataclass(frozen=True)
@@ -79,7 +90,7 @@ _LOCATOR = Recipe(
     4e-3,
     batch=1,
 )
-PRESETS = {
+_UNET = {
     "paper": Preset(
         Recipe(
             Design("paper", (16, 32, 64, 128, 256, 512), (1.2, 1.2, 1.5), (128, 160, 160), True, (0.0, 1.0)),
@@ -112,3 +123,60 @@ PRESETS = {
         domains=("cbct", "ct", "pseudo"),
     ),
 }
+# No mirroring: the abdomen's left is not like its right.
+_ABDOMEN = Augmentation(10, 8, 0.06, 0.22, 7.0, **_SPOILING | {"mirror": False})
+_MSRCNN = {
+    "paper": Preset(
+        Recipe(
+            Design("msrcnn", (16, 32, 64, 96, 128, 128), (2.0, 2.0, 2.5), (96, 96, 160), False, (0.0, 1.0)),
+            Augmentation(turn_degrees=5, shift_voxels=5, shear=0.02),
+            rate=2e-4,
+            batch=1,
+            as_in_paper=True,
+            whole_site=True,
+        ),
+        _LOCATOR,
+        steps=38_400,  # 400 epochs of 96 scans
+        domains=("cbct",),
+    ),
+    "small": Preset(
+        Recipe(
+            Design("compact msrcnn", (32, 64, 96, 96, 96), (3.0, 3.0, 4.0), (64, 64, 96)),
+            _ABDOMEN,
+            rate=3e-3,
+            batch=1,
+            whole_site=True,
+        ),
+        _LOCATOR,
+        steps=6000,
+        domains=("cbct", "ct", "pseudo"),
+    ),
+    "tiny": Preset(
+        Recipe(
+            Design("compact msrcnn", (24, 48, 64, 64, 64), (4.5, 4.5, 5.0), (48, 48, 64)),
+            replace(_ABDOMEN, shift_voxels=5),
+            rate=5e-3,
+            batch=1,
+            whole_site=True,
+        ),
+        _LOCATOR,
+        steps=1000,
+        domains=("cbct", "ct", "pseudo"),
+    ),
+}
+
+
+def _rivals(paper: str, compact: str, levels: int) -> dict[str, Preset]:
+    """Another network with the R-CNN's input, widths and training, as the pancreas paper compares them."""
+    presets = {}
+    for name, preset in _MSRCNN.items():
+        design = preset.organs.design
+        network, widths = (paper, design.widths[:levels]) if name == "paper" else (compact, design.widths[:4])
+        presets[name] = replace(
+            preset, organs=replace(preset.organs, design=replace(design, network=network, widths=widths))
+        )
+    return presets
+
+
+PRESETS = {"unet": _UNET, "msrcnn": _MSRCNN, "dafcn": _rivals("dafcn", "compact dafcn", 5)}
+RIVAL_UNETS = _rivals("paper", "compact", 5)

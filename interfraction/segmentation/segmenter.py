@@ -17,7 +17,8 @@ from interfraction.imaging.grid import AIR_HU, Array, Grid, Volume
 from interfraction.imaging.resample import resample
 from interfraction.imaging.structures import Structure
 from interfraction.imaging.trace import trace
-from interfraction.segmentation.presets import Design
+from interfraction.segmentation.msrcnn import MaskScoringRCNN
+from interfraction.segmentation.presets import PRESETS, Design
 from interfraction.segmentation.propagate import Carried
 from interfraction.training.bundles import Bundle, opening
 from interfraction.training.cases import axial_copy
@@ -44,9 +45,19 @@ class Runner:
         self.network = network.to(device, self.kind, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     @torch.inference_mode()
+    def predict(self, hu: Tensor) -> tuple[Tensor, list[float] | None]:
+        """From levelled HU (z, y, x) to the probability (class, z, y, x) of the background and each organ.
+
+        With each organ's predicted IoU, if the network scores its masks.
+        """
+        image = self.design.channels(hu[None]).to(self.kind)
+        if isinstance(self.network, MaskScoringRCNN):
+            chances, scores = self.network.segment(image)
+            return chances, scores.tolist()
+        return self.network(image)[0].float().contiguous().softmax(0), None
+
     def chances(self, hu: Tensor) -> Tensor:
-        """From levelled HU (z, y, x) to the probability (class, z, y, x) of the background and each organ."""
-        return self.network(self.design.channels(hu[None]).to(self.kind))[0].float().contiguous().softmax(0)
+        return self.predict(hu)[0]
 
     def padded(self, window: Grid) -> Grid:
         spare = -window.size % self.multiple
@@ -59,7 +70,8 @@ class Found:
 
     share: Tensor
     grid: Grid
-    confidence: float  # the mean probability within it
+    probability: float  # the mean within it
+    predicted_iou: float | None
     fills_crop: bool  # it reaches the edge of what the network was shown
 
 
@@ -74,25 +86,28 @@ class Segmenter:
     fine: Runner
     device: torch.device
     simulated: bool  # it has seen no real patient
+    needs_synthesis: bool  # it has seen CBCTs only as synthetic CTs
+    takes_synthesis: bool  # it has seen CTs, true or synthetic
 
     @classmethod
     def of(cls, bundle: Bundle, device: torch.device) -> Self:
         with opening(bundle.path):
             manifest = bundle.manifest
-            if manifest["kind"] != "unet":
+            if manifest["kind"] not in PRESETS:
                 raise InputError(f"The bundle {bundle.path} holds a {manifest['kind']}, which draws no contours.")
             organs, scores = tuple(map(str, manifest["organs"])), list(manifest["scores"]["dice"].values())
             locator, fine = (
                 Runner(Design.from_manifest(manifest["networks"][name]), len(organs), bundle.weights[name], device)
-                for name in ("locator", "unet")
+                for name in ("locator", manifest["kind"])
             )
             volumes_cc = {
                 name: (float(manifest["volumes_cc"][name][0]), float(manifest["volumes_cc"][name][1]))
                 for name in organs
             }
-            simulated = bool(manifest["data"]["simulated"])
+            data = manifest["data"]
+            seen = bool(data["simulated"]), bool(data.get("synthesis")), bool(data.get("synthesis") or data["ct"])
             dice = float(np.mean(scores)) if scores else None
-            return cls(bundle.label, str(manifest["site"]), organs, volumes_cc, dice, locator, fine, device, simulated)
+            return cls(bundle.label, str(manifest["site"]), organs, volumes_cc, dice, locator, fine, device, *seen)
 
     def find(self, scan: Volume) -> dict[str, Found]:
         return find_organs(
@@ -114,7 +129,7 @@ def find_organs(hu: Tensor, grid: Grid, organs: Sequence[str], locator: Runner, 
     seen = torch.full(window.shape, float(AIR_HU), device=hu.device)
     common = grid.overlap(window)
     seen[window.slices_of(common)] = hu[grid.slices_of(common)]
-    chances = fine.chances(fine.design.levelled(seen, level))
+    chances, ious = fine.predict(fine.design.levelled(seen, level))
     labels, found = chances.max(0).indices.byte().cpu().numpy(), {}
     for k, name in enumerate(organs, start=1):
         if (mask := _main_pieces(labels == k)).any():
@@ -123,8 +138,8 @@ def find_organs(hu: Tensor, grid: Grid, organs: Sequence[str], locator: Runner, 
             where = window.slices_of(inside)
             near = torch.as_tensor(ndimage.binary_dilation(mask[where], np.ones((3, 3, 3))), device=hu.device)
             own, rivals = chances[k][where], torch.cat([chances[:k, *where], chances[k + 1 :, *where]]).amax(0)
-            confidence = float(own[own > rivals].mean())
-            found[name] = Found((0.5 + (own - rivals) / 2) * near, inside, confidence, inside.shape != part.shape)
+            sureness = float(own[own > rivals].mean()), ious[k - 1] if ious else None
+            found[name] = Found((0.5 + (own - rivals) / 2) * near, inside, *sureness, inside.shape != part.shape)
     return found
 
 

@@ -7,6 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from interfraction.training.layers import block, fold, to_blocks, unfold
+
+BACKGROUND_START = 3.0  # most voxels are background, and starting from that saves the first hundred steps
+
 
 class PaperUNet(nn.Module):
     """That of Léger et al. (Appl. Sci. 2020): at each level two padded convolutions with ReLU, and no normalisation."""
@@ -47,42 +51,18 @@ class CompactUNet(nn.Module):
     def __init__(self, channels: int, classes: int, widths: Sequence[int]) -> None:
         super().__init__()
         self.multiple = 2 ** len(widths)
-        self.down = nn.ModuleList([nn.Sequential(_block(8 * channels, widths[0]))])
-        self.down.extend(nn.Sequential(_block(a, b, 2), _block(b, b)) for a, b in pairwise(widths))
-        self.widen = nn.ModuleList(nn.Conv3d(b, 8 * a, 1) for a, b in pairwise(widths))
-        self.up = nn.ModuleList(_block(width, width) for width in widths[:-1])
-        self.head = nn.Sequential(_block(widths[0], widths[0]), last := nn.Conv3d(widths[0], 8 * classes, 1))
-        # The eight voxels of a position start alike, or the contours would come out chequered.
-        for layer in (*self.widen, last):
-            for values in layer.parameters():
-                values.data.view(8, -1)[1:] = values.data.view(8, -1)[0]
-        # Most voxels are background, and starting from that saves the first hundred steps.
-        assert last.bias is not None
-        last.bias.data.view(8, classes)[:, 0] = 3
+        self.down = nn.ModuleList([nn.Sequential(block(8 * channels, widths[0]))])
+        self.down.extend(nn.Sequential(block(a, b, 2), block(b, b)) for a, b in pairwise(widths))
+        self.widen = nn.ModuleList(to_blocks(b, a) for a, b in pairwise(widths))
+        self.up = nn.ModuleList(block(width, width) for width in widths[:-1])
+        self.head = nn.Sequential(block(widths[0], widths[0]), to_blocks(widths[0], classes, BACKGROUND_START))
 
     def forward(self, image: Tensor) -> Tensor:
-        maps, skipped = _fold(image), []
+        maps, skipped = fold(image), []
         for level in self.down:
             maps = level(maps)
             skipped.append(maps)
         skipped.pop()
-        for widen, block in zip(reversed(self.widen), reversed(self.up), strict=True):
-            maps = block(_unfold(widen(maps)) + skipped.pop())
-        return _unfold(self.head(maps))
-
-
-def _block(before: int, width: int, stride: int = 1) -> nn.Module:
-    return nn.Sequential(nn.Conv3d(before, width, 3, stride, 1, bias=False), nn.BatchNorm3d(width), nn.ReLU(True))
-
-
-def _fold(maps: Tensor) -> Tensor:
-    """Each 2 x 2 x 2 block of voxels into channels, which come last in memory."""
-    n, c, z, y, x = maps.shape
-    blocks = maps.reshape(n, c, z // 2, 2, y // 2, 2, x // 2, 2).permute(0, 2, 4, 6, 3, 5, 7, 1)
-    return blocks.reshape(n, z // 2, y // 2, x // 2, 8 * c).movedim(-1, 1)
-
-
-def _unfold(maps: Tensor) -> Tensor:
-    n, c, z, y, x = maps.shape
-    blocks = maps.movedim(1, -1).reshape(n, z, y, x, 2, 2, 2, c // 8).permute(0, 1, 4, 2, 5, 3, 6, 7)
-    return blocks.reshape(n, 2 * z, 2 * y, 2 * x, c // 8).movedim(-1, 1)
+        for widen, up in zip(reversed(self.widen), reversed(self.up), strict=True):
+            maps = up(unfold(widen(maps)) + skipped.pop())
+        return unfold(self.head(maps))

@@ -21,7 +21,7 @@ class Planned:
 
     cbct: Series
     ct: Series
-    rtstruct: RtStruct
+    rtstruct: RtStruct | None
     regs: Sequence[Reg]
 
 
@@ -36,6 +36,17 @@ class Source:
     where: str  # for a message
     load: Callable[[], tuple[Volume, dict[str, Structure]]]
     with_plan: Callable[[], Planned] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Paired:
+    """One CBCT and its planning CT, contoured or not."""
+
+    patient: str
+    key: str  # changes if either scan does
+    where: str  # for a message
+    load: Callable[[], Planned]
+    is_cbct = True
 
 
 def key_of(*parts: object) -> str:

@@ -31,18 +31,24 @@ class Fold:
         return [*self.cbcts[: setting.n_cbct], *self.cts[: setting.n_ct]]
 
 
-def make_folds(sources: Sequence[Source], count: int, seed: int) -> list[Fold]:
+def deal(patients: set[str], count: int | None, seed: int, having: str) -> list[set[str]]:
+    """Into `count` folds, or one each."""
+    ordered, count = sorted(patients, key=lambda patient: key_of(seed, patient)), count or max(len(patients), 2)
+    if len(ordered) < count:
+        raise InputError(f"{count} folds need {count} patients with {having}, and the data has {len(ordered)}.")
+    return [set(ordered[k::count]) for k in range(count)]
+
+
+def make_folds(sources: Sequence[Source], count: int | None, seed: int) -> list[Fold]:
     """Patients with a contoured CBCT are dealt into folds. Not even the CT of a tested patient is trained on."""
-    scanned = sorted({s.patient for s in sources if s.is_cbct}, key=lambda patient: key_of(seed, patient))
-    if len(scanned) < count:
-        raise InputError(f"{count} folds need {count} patients with a contoured CBCT, and the data has {len(scanned)}.")
+    scanned = {s.patient for s in sources if s.is_cbct}
     earlier, rank = Counter[tuple[str, bool]](), {}
     for source in sources:
         # Every patient's first scan comes before anyone's second, and CT-only patients, who suit every fold, lead.
         rank[source] = earlier[source.patient, source.is_cbct], source.patient in scanned, key_of(seed, source.patient)
         earlier[source.patient, source.is_cbct] += 1
     ordered, folds = sorted(sources, key=rank.__getitem__), []
-    for tested in (set(scanned[k::count]) for k in range(count)):
+    for tested in deal(scanned, count, seed, "a contoured CBCT"):
         others = [source for source in ordered if source.patient not in tested]
         test = [source for source in ordered if source.is_cbct and source.patient in tested]
         folds.append(Fold(test, [s for s in others if s.is_cbct], [s for s in others if not s.is_cbct]))

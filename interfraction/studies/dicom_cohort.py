@@ -15,16 +15,18 @@ from interfraction.dicom.series import Series, read_series
 from interfraction.errors import InputError
 from interfraction.imaging.grid import Volume
 from interfraction.imaging.structures import Structure
-from interfraction.protocols import Protocol
+from interfraction.protocols import Protocol, organ_names
 from interfraction.qa.pairing import by_organ
 from interfraction.settings import Node
-from interfraction.studies.cohort import Planned, Source, key_of, stamps
+from interfraction.studies.cohort import Paired, Planned, Source, key_of, stamps
 
 
 @dataclass(eq=False)
 class _Scan:
     header: Header
     frame_uid: str
+    part: str  # of the body
+    names: list[str] = field(default_factory=list)  # of all that is drawn on it
     files: list[Path] = field(default_factory=list)
     sets: dict[str, tuple[Path, bool, tuple[str, ...]]] = field(default_factory=dict)  # by digest: approved, organs
 
@@ -44,13 +46,46 @@ class _Scan:
 
 
 def dicom_sources(folder: Path, protocol: Protocol, node: Node) -> list[Source]:
+    sources = []
+    for patient, own, regs in _patients(folder, protocol):
+        plans = [scan for scan in own if scan.sets and not node.is_cbct(scan.header.model)]
+        for scan in (scan for scan in own if scan.sets):
+            digest, path, organs = scan.labels
+            key = key_of(scan.header.series_uid, digest, stamps(scan.files))
+            with_plan = partial(_planned, scan, plans, regs) if plans and scan not in plans else None
+            sources.append(
+                Source(patient, scan not in plans, organs, key, str(path), partial(_load, scan, protocol), with_plan)
+            )
+    return sources
+
+
+def dicom_pairs(folder: Path, protocol: Protocol, others: Sequence[Protocol], node: Node) -> list[Paired]:
+    """Each CBCT that has a planning CT. Its site is that of the plan's contours, or else any that it does not deny."""
+    others, pairs = [other for other in others if other.site != protocol.site], []
+    signs = {word for other in others for word in (*other.body_parts, *other.recognised_by)} - set(protocol.body_parts)
+
+    def is_elsewhere(scan: _Scan) -> bool:
+        return bool(signs & {scan.part, *organ_names(scan.names, others).values()})
+
+    for patient, own, regs in _patients(folder, protocol):
+        cts = [scan for scan in own if not node.is_cbct(scan.header.model)]
+        plans = [ct for ct in cts if ct.sets and set(ct.labels[2]) & set(protocol.recognised_by)]
+        for scan in (scan for scan in own if scan not in cts):
+            if found := plans or [ct for ct in cts if not (is_elsewhere(ct) or is_elsewhere(scan))]:
+                key = key_of([(item.header.series_uid, stamps(item.files)) for item in (scan, *found)])
+                pairs.append(Paired(patient, key, str(scan.files[0].parent), partial(_planned, scan, found, regs)))
+    return pairs
+
+
+def _patients(folder: Path, protocol: Protocol) -> list[tuple[str, list[_Scan], list[Path]]]:
+    """Each with their scans, oldest first, and their REG files."""
     scans: dict[tuple[str, str], _Scan] = {}
     sets, regs = [], defaultdict(list)
     for file, dataset in read_files([folder]):
         with naming(file):
             header = read_header(dataset)
             if header.kind is Kind.CT and not header.is_ours:
-                new = _Scan(header, text(dataset, "FrameOfReferenceUID"))
+                new = _Scan(header, text(dataset, "FrameOfReferenceUID"), text(dataset, "BodyPartExamined").upper())
                 scans.setdefault((header.identity.patient_id, header.series_uid), new).files.append(file)
             elif header.kind is Kind.STRUCTURES:
                 sets.append(file)
@@ -61,17 +96,7 @@ def dicom_sources(folder: Path, protocol: Protocol, node: Node) -> list[Source]:
         by_patient[patient].append(scan)
     for file in sets:
         _attach(file, by_patient, protocol)
-    sources = []
-    for patient, own in by_patient.items():
-        plans = [scan for scan in own if scan.sets and not node.is_cbct(scan.header.model)]
-        for scan in sorted((scan for scan in own if scan.sets), key=_acquired):
-            digest, path, organs = scan.labels
-            key = key_of(scan.header.series_uid, digest, stamps(scan.files))
-            with_plan = partial(_planned, scan, plans, regs[patient]) if plans and scan not in plans else None
-            sources.append(
-                Source(patient, scan not in plans, organs, key, str(path), partial(_load, scan, protocol), with_plan)
-            )
-    return sources
+    return [(patient, sorted(own, key=_acquired), regs[patient]) for patient, own in by_patient.items() if own]
 
 
 def _attach(file: Path, scans: dict[str, list[_Scan]], protocol: Protocol) -> None:
@@ -81,15 +106,14 @@ def _attach(file: Path, scans: dict[str, list[_Scan]], protocol: Protocol) -> No
         # Our own unreviewed output never trains a model.
         if rtstruct.header.is_ours and not is_approved:
             return
-        if not (
-            organs := tuple(
-                name for name in by_organ(rtstruct.structures.structures, [protocol]) if name in protocol.organs
-            )
-        ):
-            return
         own = scans[rtstruct.header.identity.patient_id]
         named, frame_uid = rtstruct.series_uids, rtstruct.structures.frame_uid
         found = [scan for scan in own if (scan.header.series_uid in named if named else scan.frame_uid == frame_uid)]
+        for scan in found:
+            scan.names += [structure.name for structure in rtstruct.structures.contoured]
+        drawn = by_organ(rtstruct.structures.structures, [protocol])
+        if not (organs := tuple(name for name in drawn if name in protocol.organs)):
+            return
         if len(found) > 1:
             raise InputError(f"The structure set fits {len(found)} CT series; export it with its image references.")
         if found:
@@ -117,4 +141,4 @@ def _planned(scan: _Scan, plans: Sequence[_Scan], reg_files: Sequence[Path]) -> 
         return is_matched, _acquired(plan) <= _acquired(scan), _acquired(plan)
 
     plan = max(plans, key=fit)
-    return Planned(scan.series(), plan.series(), read_rtstruct(read_file(plan.labels[1])), regs)
+    return Planned(scan.series(), plan.series(), read_rtstruct(read_file(plan.labels[1])) if plan.sets else None, regs)

@@ -9,16 +9,17 @@ import torch
 from filelock import FileLock, Timeout
 
 from interfraction.errors import InputError
-from interfraction.protocols import Protocol
+from interfraction.imaging.field_of_view import find_field_of_view
+from interfraction.protocols import Protocol, load_protocols
 from interfraction.settings import Home
-from interfraction.studies.cohort import Source, key_of
-from interfraction.studies.dicom_cohort import dicom_sources
+from interfraction.studies.cohort import Paired, Source, key_of
+from interfraction.studies.dicom_cohort import dicom_pairs, dicom_sources
+from interfraction.synthesis.cyclegan import Synthesiser
 from interfraction.training.cases import Case
 
 
 def gather(folders: Sequence[Path], reviewed: bool, protocol: Protocol, home: Home) -> list[Source]:
-    if not folders and not reviewed:
-        raise InputError("Give --data DIR, or --reviewed for the scans in the database.")
+    _require_some(folders, reviewed)
     sources = []
     for folder in folders:
         if (folder / "dataset.json").is_file():
@@ -33,6 +34,28 @@ def gather(folders: Sequence[Path], reviewed: bool, protocol: Protocol, home: Ho
 
         sources += reviewed_sources(Database(home), protocol)
     return sources
+
+
+def gather_pairs(folders: Sequence[Path], stored: bool, protocol: Protocol, home: Home) -> list[Paired]:
+    _require_some(folders, stored)
+    protocols = list(load_protocols(home.protocols).values())
+    pairs = [pair for folder in folders for pair in dicom_pairs(folder, protocol, protocols, home.settings.node)]
+    if stored:
+        from interfraction.db import Database
+        from interfraction.studies.reviewed_cohort import stored_pairs
+
+        pairs += stored_pairs(Database(home), protocol)
+    if not pairs:
+        raise InputError(
+            f"The data holds no CBCT of the {protocol.site} site with a planning CT under the same patient ID, "
+            "both as DICOM. Check --data and --site."
+        )
+    return list({pair.key: pair for pair in pairs}.values())
+
+
+def _require_some(folders: Sequence[Path], stored: bool) -> None:
+    if not folders and not stored:
+        raise InputError("Give --data DIR, or --reviewed for the scans in the database.")
 
 
 @contextmanager
@@ -52,13 +75,21 @@ def working_beside(out: Path) -> Iterator[Path]:
 
 
 def cached(
-    source: Source, organs: Sequence[str], spacing_mm: Sequence[float], folder: Path, device: torch.device
+    source: Source,
+    organs: Sequence[str],
+    spacing_mm: Sequence[float],
+    folder: Path,
+    device: torch.device,
+    synthesiser: Synthesiser | None = None,
 ) -> Path:
-    path = folder / f"{key_of(source.key, tuple(organs), tuple(spacing_mm))}.safetensors"
+    """With a `synthesiser`, a CBCT is kept as its synthetic CT."""
+    through = synthesiser if source.is_cbct else None
+    path = folder / f"{key_of(source.key, tuple(organs), tuple(spacing_mm), through and through.label)}.safetensors"
     if not path.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             scan, structures = source.load()
+            scan = through.synthesise(scan, find_field_of_view(scan)) if through else scan
             Case.of(scan, {name: structures[name] for name in organs if name in structures}, spacing_mm, device).save(
                 path
             )

@@ -1,11 +1,11 @@
 """The cohort in the database: scans whose contours a person has approved, and the planning CTs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from interfraction.db import Database, views
 from interfraction.db.contours import structures_of
-from interfraction.db.models import DEMO_PREFIX, Series, StructureSet
+from interfraction.db.models import DEMO_PREFIX, Scan, Series, StructureSet
 from interfraction.dicom.reg import read_reg
 from interfraction.dicom.rtstruct import read_rtstruct
 from interfraction.dicom.series import read_series
@@ -14,7 +14,7 @@ from interfraction.imaging.grid import Volume
 from interfraction.imaging.structures import Structure
 from interfraction.protocols import Protocol, organ_names
 from interfraction.settings import Home
-from interfraction.studies.cohort import Planned, Source, key_of
+from interfraction.studies.cohort import Paired, Planned, Source, key_of
 
 
 def reviewed_sources(database: Database, protocol: Protocol) -> list[Source]:
@@ -32,16 +32,37 @@ def reviewed_sources(database: Database, protocol: Protocol) -> list[Source]:
 
     sources = []
     with database.read() as session:
-        scans = [scan for scan in views.all_scans(session) if not scan.series.patient.dicom_id.startswith(DEMO_PREFIX)]
+        scans = _clinical(views.all_scans(session))
         # Of the structure sets on a planning CT, only the one that scans were treated with.
         plans = {scan.plan.series: scan.plan for scan in scans if scan.plan and scan.result}
         sources += [source(plan.series, plan.structure_set, plan.organ_choices) for plan in plans.values()]
         for scan in scans:
-            if scan.result and scan.plan and scan.plan.structure_set.source and (truth := scan.series.truth):
-                stacks, regs = (scan.series.stack, scan.plan.series.stack), [scan.reg.digest] if scan.reg else []
-                with_plan = partial(_planned, database.home, *stacks, scan.plan.structure_set.source.digest, regs)
+            if (truth := scan.series.truth) and (with_plan := _with_plan(database.home, scan)):
                 sources.append(source(scan.series, truth, {}, with_plan=with_plan))
     return sources
+
+
+def stored_pairs(database: Database, protocol: Protocol) -> list[Paired]:
+    """Every finished scan of a site, reviewed or not: a pair holds no contour of ours."""
+    with database.read() as session:
+        return [
+            Paired(scan.series.patient.dicom_id, key_of(scan.series.digest, scan.inputs), f"Scan {scan.id}", load)
+            for scan in _clinical(views.all_scans(session))
+            if scan.fraction
+            and scan.fraction.course.site == protocol.site
+            and (load := _with_plan(database.home, scan))
+        ]
+
+
+def _clinical(scans: Sequence[Scan]) -> list[Scan]:
+    return [scan for scan in scans if not scan.series.patient.dicom_id.startswith(DEMO_PREFIX)]
+
+
+def _with_plan(home: Home, scan: Scan) -> Callable[[], Planned] | None:
+    if not (scan.result and scan.plan and scan.plan.structure_set.source):
+        return None
+    stacks, regs = (scan.series.stack, scan.plan.series.stack), [scan.reg.digest] if scan.reg else []
+    return partial(_planned, home, *stacks, scan.plan.structure_set.source.digest, regs)
 
 
 def _load(

@@ -17,6 +17,7 @@ from interfraction.errors import InputError
 from interfraction.training.precision import fast_type
 
 CHECKPOINT_SECONDS = 60.0
+WARM_UP = 0.02  # of the budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,12 @@ class Objective:
     optimiser: torch.optim.Optimizer
     loss: Callable[[int], Tensor]  # at a step
     rate: Callable[[float], float]  # at a share of the budget
+    # From this share on, batch normalisation uses its running statistics, as it will on a scan. For a batch of one.
+    settled_from: float = 1.0
+
+
+def cosine_rate(highest: float) -> Callable[[float], float]:
+    return lambda at: highest * min(0.1 + at / WARM_UP, 1) * (0.01 + math.cos(at * math.pi / 2)) / 1.01
 
 
 @dataclass
@@ -74,7 +81,7 @@ def train(
 def _step(objective: Objective, scaler: torch.GradScaler, run: Run) -> float:
     for group in objective.optimiser.param_groups:
         group["lr"] = objective.rate(run.progress)
-    objective.network.train()
+    objective.network.train(run.progress < objective.settled_from)
     objective.optimiser.zero_grad()
     loss = objective.loss(run.steps)
     if not math.isfinite(value := loss.item()):

@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 from interfraction.imaging.grid import Grid
-from interfraction.segmentation.learning import objective_for, segmentation_loss
+from interfraction.segmentation.learning import objective_for
+from interfraction.segmentation.losses import segmentation_loss
 from interfraction.segmentation.presets import PRESETS
 from interfraction.segmentation.segmenter import Runner
 from interfraction.training.cases import Case
@@ -18,7 +19,7 @@ CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available
 
 
 def test_the_paper_preset_is_the_papers_network():
-    recipe = PRESETS["paper"].organs
+    recipe = PRESETS["unet"]["paper"].organs
     network = recipe.design.build(3)
     assert sum(weights.numel() for weights in network.parameters()) == 22_620_580
     assert (recipe.design.shape, recipe.design.spacing_mm, recipe.rate, recipe.batch) == (
@@ -36,7 +37,7 @@ def test_the_paper_preset_is_the_papers_network():
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
 def test_the_paper_preset_takes_a_training_step_at_full_size(tmp_path, device):
-    recipe = PRESETS["paper"].organs
+    recipe = PRESETS["unet"]["paper"].organs
     grid, shares = Grid.centred((128, 160, 160), recipe.design.spacing_mm), torch.zeros(3, 128, 160, 160)
     for k in range(3):
         shares[k, 40:80, 30 + 30 * k : 60 + 30 * k, 60:100] = 1
@@ -52,10 +53,10 @@ def test_the_paper_preset_takes_a_training_step_at_full_size(tmp_path, device):
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", PRESETS["unet"])
 def test_fast_inference_agrees_with_the_plain_network(preset, device):
     torch.manual_seed(0)
-    design, hu = PRESETS[preset].organs.design, torch.randn(32, 32, 64) * (1 if preset == "paper" else 200)
+    design, hu = PRESETS["unet"][preset].organs.design, torch.randn(32, 32, 64) * (1 if preset == "paper" else 200)
     network = design.build(3)
     for _ in range(20 * (preset != "paper")):  # so that normalisation has something to fold in
         network(design.channels(hu[None]))

@@ -1,0 +1,89 @@
+"""A scan's synthetic CT by either method, and what is known of its quality."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import torch
+
+from interfraction.imaging.field_of_view import FieldOfView
+from interfraction.imaging.grid import AIR_HU, Volume
+from interfraction.imaging.resample import regrid, resample, tensor
+from interfraction.pipeline.layout import SIMULATED
+from interfraction.qa.findings import Finding, Severity
+from interfraction.qa.image_quality import Likeness, likeness
+from interfraction.registration.working import WorkingCbct
+from interfraction.synthesis.cyclegan import Synthesiser
+from interfraction.synthesis.fidelity import RIM_MM, Fidelity, fidelity, judge_fidelity
+
+PLAN_GUIDED = "plan-guided"
+FADE_MM = (6.0, 18.0)  # the depths within the field of view between which the cycleGAN takes over from the plan
+LARGEST_ERROR_HU = 80.0
+CUT_SHARE = 0.02  # of the field's wall that the patient touches
+
+
+@dataclass(frozen=True, eq=False)
+class Synthetic:
+    volume: Volume
+    method: str  # PLAN_GUIDED, or a cycleGAN's label
+    fidelity: Fidelity
+    findings: list[Finding]
+    learnt: Volume | None = None  # the cycleGAN's own image, on the CBCT's grid
+    against_plan: Likeness | None = None  # of that image and the deformed planning CT
+
+    @property
+    def derivation(self) -> str:
+        if self.learnt:
+            return f"Cone-beam CT converted by the network {self.method}"
+        return "Planning CT deformed to a cone-beam CT, with that scan's gas and outline"
+
+    @property
+    def report(self) -> dict[str, Any]:
+        against_plan = self.against_plan and asdict(self.against_plan)
+        return {"method": self.method, **asdict(self.fidelity), "against_plan": against_plan}
+
+
+def by_plan(guided: Volume, working: WorkingCbct) -> Synthetic:
+    found = fidelity(regrid(guided, working.grid, working.hu.device), working)
+    return Synthetic(guided, PLAN_GUIDED, found, judge_fidelity(found))
+
+
+def by_cyclegan(
+    synthesiser: Synthesiser, cbct: Volume, working: WorkingCbct, patient_id: str, guided: Volume | None
+) -> Synthetic:
+    """Beyond the field of view the plan-guided image fills in, if there is one."""
+    learnt, device = synthesiser.synthesise(cbct, working.field_of_view), working.hu.device
+    made = regrid(learnt, working.grid, device)
+    found = fidelity(made, working)
+    findings, against_plan = judge_fidelity(found), None
+    if guided:
+        arrays = made, regrid(guided, working.grid, device), working.body & (working.depth_mm > RIM_MM)
+        against_plan = likeness(*(array.cpu().numpy() for array in arrays))
+        if not against_plan.mae_hu <= LARGEST_ERROR_HU:
+            message = f"The synthetic CT is {against_plan.mae_hu:.0f} HU from the deformed planning CT, on average."
+            findings.append(Finding("sct_hu", Severity.ACTION, message))
+    elif _is_cut(working):
+        message = "The patient exceeds the field of view, and with no plan the synthetic CT lacks the rest."
+        findings.append(Finding("sct_truncated", Severity.WARNING, message))
+    if synthesiser.simulated and not patient_id.startswith(SIMULATED):
+        message = "The cycleGAN has seen only simulated patients, and on real ones its HU can be wrong."
+        findings.append(Finding("weak_model", Severity.ACTION, message))
+    volume = _filled_in(learnt, guided, working.field_of_view, device) if guided else learnt
+    return Synthetic(volume, synthesiser.label, found, findings, learnt, against_plan)
+
+
+def _filled_in(learnt: Volume, guided: Volume, field: FieldOfView, device: torch.device) -> Volume:
+    hu, source = guided.array.copy(), tensor(learnt.array, device)
+    share = ((field.depth_mm(learnt.grid, device) - FADE_MM[0]) / (FADE_MM[1] - FADE_MM[0])).clamp_(0, 1)
+    for part, slab in guided.grid.slabs():
+        ours, weight = resample(source, learnt.grid, slab, AIR_HU), resample(share, learnt.grid, slab, 0)
+        hu[part] = torch.lerp(tensor(hu[part], device), ours, weight).round_().short().cpu().numpy()
+    return Volume(hu, guided.grid)
+
+
+def _is_cut(working: WorkingCbct) -> bool:
+    """At the side, in the middle half of the slices."""
+    quarter = working.grid.shape[0] // 4
+    depth_mm, body = working.depth_mm[quarter:-quarter], working.body[quarter:-quarter]
+    touching_mm2 = float((body & (depth_mm < 6)).sum()) * working.grid.voxel_cc * 1000 / 6
+    wall_mm2 = 2 * torch.pi * working.field_of_view.radii_mm.max() * len(body) * working.grid.spacing_mm[2]
+    return bool(touching_mm2 > CUT_SHARE * wall_mm2)

@@ -1,0 +1,156 @@
+"""The 3D mask-scoring R-CNN of Dai et al. (Med. Phys. 2021). It takes one image at a time.
+
+A patient has each organ once, so proposals are ranked organ by organ, and none need be suppressed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from interfraction.segmentation import boxes
+from interfraction.segmentation.pyramid import CompactPyramid, Levels, PaperPyramid
+from interfraction.training.layers import enlarged, plain, silent
+
+PROPOSING_STRIDES = (4, 8, 16, 32)
+BOX_STRIDE, BOX_CELLS = 4, 6
+PROPOSALS = 3  # for each organ
+MARGIN = 0.08, 2.0  # around a refined box, for its mask: a share of each side, and voxels
+LEAST_CLASS_CHANCE = 0.05
+LEAST_SHARE_OF_BEST_SCORE = 0.8
+RARE = -4.0  # the logit that a class starts from
+
+
+@dataclass(frozen=True, eq=False)
+class Proposals:
+    anchors: Tensor
+    logits: Tensor  # (anchor, organ)
+    steps: Tensor  # (anchor, 2, 3)
+
+    def best(self, count: int, shape: tuple[int, ...]) -> Tensor:
+        """The likeliest boxes of each organ: (organ, count, 2, 3)."""
+        chosen = self.logits.detach().T.topk(count).indices
+        return boxes.within(boxes.stepped(self.anchors[chosen], self.steps.detach()[chosen]), shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Masks:
+    regions: Tensor
+    logits: list[Tensor]  # at each voxel of each region
+    scores: Tensor  # the predicted IoU of each mask with its whole organ
+
+
+class MaskScoringRCNN(nn.Module):
+    """As published: each mask comes from the mask head alone, in a cube of `cells`."""
+
+    multiple = 2  # of the input's size
+    pyramid: type[PaperPyramid | CompactPyramid] = PaperPyramid
+    cells, width = 32, 32
+
+    def __init__(self, channels: int, classes: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.organs, width = classes - 1, self.width
+        self.backbone = self.pyramid(channels, classes, widths)
+        widths_at, shapes = self.backbone.widths, len(boxes.ANCHOR_SHAPES)
+        self.mask_stride = min(widths_at)
+        self.lateral = nn.ModuleList(plain(widths_at[stride], 32, kernel=1) for stride in PROPOSING_STRIDES)
+        self.rpn_classes = nn.Sequential(plain(32, 32), silent(nn.Conv3d(32, shapes * self.organs, 1), RARE))
+        self.rpn_boxes = nn.Sequential(plain(32, 32), silent(nn.Conv3d(32, shapes * 6, 1)))
+        self.rcnn_classes, self.rcnn_boxes = (
+            nn.Sequential(
+                *(plain(widths_at[BOX_STRIDE], 32, kernel=1), plain(32, 32), plain(32, 32, 2), nn.Flatten()),
+                silent(nn.Linear(32 * (BOX_CELLS // 2) ** 3, outputs), bias),
+            )
+            for outputs, bias in ((self.organs, RARE / 2), (6 * self.organs, 0))
+        )
+        features = widths_at[self.mask_stride]
+        self.mask_head = nn.Sequential(
+            *(plain(features, width), plain(width, width), plain(width, width)),
+            silent(nn.Conv3d(width, self.organs, 1)),
+        )
+        self.score_head = nn.Sequential(
+            *(plain(features + 1, width, 2), plain(width, width), plain(width, width, 2), plain(width, width)),
+            *(plain(width, width, 2), nn.Flatten(), silent(nn.Linear(width * (-(-self.cells // 8)) ** 3, self.organs))),
+        )
+
+    def propose(self, levels: Levels) -> Proposals:
+        anchors, logits, steps = [], [], []
+        for stride, lateral in zip(PROPOSING_STRIDES, self.lateral, strict=True):
+            maps = lateral(levels[stride])
+            anchors.append(boxes.anchors(maps.shape[2:], stride, maps.device))
+            logits.append(self.rpn_classes(maps).movedim(1, -1).reshape(-1, self.organs))
+            steps.append(self.rpn_boxes(maps).movedim(1, -1).reshape(-1, 2, 3))
+        return Proposals(torch.cat(anchors), torch.cat(logits).float(), torch.cat(steps).float())
+
+    def refine(self, levels: Levels, regions: Tensor, organs: Tensor) -> tuple[Tensor, Tensor]:
+        """The R-CNN head: each region's logit for every organ, and the steps from it to its own organ's box."""
+        # With some surroundings, or it could not see that an organ goes on beyond its box.
+        around = regions + boxes.sides(regions)[:, None] * regions.new_tensor([[-0.25], [0.25]])
+        maps = boxes.align(levels[BOX_STRIDE][0], around, BOX_STRIDE, BOX_CELLS)
+        steps = self.rcnn_boxes(maps).float().view(len(regions), self.organs, 2, 3)
+        return self.rcnn_classes(maps).float(), steps[torch.arange(len(regions)), organs] / 4
+
+    def mask(self, logits: Tensor, levels: Levels, refined: Tensor, organs: Tensor) -> Masks:
+        regions, each = boxes.within(refined, logits.shape[2:], *MARGIN), torch.arange(len(refined))
+        maps = boxes.align(levels[self.mask_stride][0], regions, self.mask_stride, self.cells)
+        cubes = self.mask_head(maps)[each, organs].float()
+        pasted = [
+            self._paste(cube, logits.detach()[0][:, *boxes.slices(region)], organ)
+            for cube, region, organ in zip(cubes, regions, organs.tolist(), strict=True)
+        ]
+        chances = [mask.detach().sigmoid() for mask in pasted]
+        shown = torch.cat([enlarged(mask[None, None], cubes.shape[1:]) for mask in chances]).to(maps.dtype)
+        scores = self.score_head(torch.cat([maps.detach(), shown], 1))[each, organs].float()
+        return Masks(regions, pasted, (scores + torch.stack(list(map(self._first_score, chances)))).sigmoid())
+
+    def segment(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The probability (class, z, y, x) of the background and each organ, and each organ's predicted IoU."""
+        logits, levels = self.backbone(image)
+        shape = logits.shape[2:]
+        regions = self.propose(levels).best(PROPOSALS, shape).flatten(0, 1)
+        organs = torch.arange(self.organs, device=image.device).repeat_interleave(PROPOSALS)
+        for _ in range(2):
+            classes, steps = self.refine(levels, regions, organs)
+            regions = boxes.within(boxes.stepped(regions, steps), shape)
+        chances, scores = torch.zeros(logits.shape[1:], device=image.device), regions.new_zeros(self.organs)
+        for organ in range(self.organs):
+            if (own := (organs == organ) & (classes[:, organ].sigmoid() >= LEAST_CLASS_CHANCE)).any():
+                scores[organ] = consolidate(self.mask(logits, levels, regions[own], organs[own]), chances[organ + 1])
+        chances[0] = 1 - chances[1:].amax(0)
+        return chances, scores
+
+    def _paste(self, cube: Tensor, backbone: Tensor, organ: int) -> Tensor:
+        return enlarged(cube[None, None], backbone.shape[1:])[0, 0]
+
+    def _first_score(self, chances: Tensor) -> Tensor:
+        return chances.new_zeros(())
+
+
+class CompactMaskScoringRCNN(MaskScoringRCNN):
+    """For a CPU. A cube that it can afford is too coarse for a bowel, so the heads correct a first answer."""
+
+    pyramid = CompactPyramid
+    cells, width = 10, 16
+
+    def _paste(self, cube: Tensor, backbone: Tensor, organ: int) -> Tensor:
+        """The backbone's own odds for the organ."""
+        rival = torch.cat([backbone[: organ + 1], backbone[organ + 2 :]]).amax(0)
+        return super()._paste(cube, backbone, organ) + backbone[organ + 1].float() - rival.float()
+
+    def _first_score(self, chances: Tensor) -> Tensor:
+        """The IoU that the mask would have if its probabilities were true."""
+        inside = chances > 0.5
+        common = (chances * inside).sum()
+        return (common / (chances.sum() + inside.sum() - common + 1)).logit(0.01)
+
+
+def consolidate(masks: Masks, chances: Tensor) -> Tensor:
+    """Write the mean of an organ's best masks, weighted by their scores, into `chances`. Returns its score."""
+    weights = masks.scores * (masks.scores >= LEAST_SHARE_OF_BEST_SCORE * masks.scores.max())
+    total = torch.zeros_like(chances)
+    for region, logits, weight in zip(masks.regions, masks.logits, weights, strict=True):
+        chances[boxes.slices(region)] += weight * logits.sigmoid()
+        total[boxes.slices(region)] += weight
+    chances /= total.clamp_(min=1e-6)
+    return (weights * masks.scores).sum() / weights.sum().clamp(min=1e-6)

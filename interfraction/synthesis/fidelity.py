@@ -1,0 +1,83 @@
+"""Whether a synthetic CT still shows the anatomy of its CBCT. Its HU may differ; where things are may not."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.grid import Grid
+from interfraction.imaging.resample import blur, dilate, erode
+from interfraction.qa.findings import Finding, Severity
+from interfraction.qa.image_quality import Edges
+from interfraction.registration.shading import Shading
+from interfraction.registration.working import Working, WorkingCbct
+
+RIM_MM = 12.0  # of the field of view, where truncation spoils the CBCT itself
+EDGE_HU_PER_MM, SAME_EDGE = 12.0, 0.9  # the least slope of an edge, and the least correlation of its two profiles
+MOVED_MM, NEIGHBOURHOOD_MM, FEWEST_EDGES = 3.0, 40.0, 30
+WINDOW_HU = (-600, 400)  # beyond which a CBCT's gas and bone are not to be believed
+OTHER_KIND_HU, OTHER_TISSUE_HU = 300.0, 100.0  # gas or bone against soft tissue; fat against an organ
+# Warning and action levels.
+INVENTED_CC, MOVED_SHARE = (15.0, 60.0), (0.05, 0.2)
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    edge_shift_mm: float  # the mean, over the CBCT's edges that were found again
+    moved_share: float  # of the neighbourhoods, those in which most edges moved
+    invented_cc: float  # the largest piece that only one of the two shows
+
+
+def fidelity(synthetic_hu: Tensor, cbct: WorkingCbct) -> Fidelity:
+    """`synthetic_hu` is on the CBCT's working grid."""
+    grid, device = cbct.grid, cbct.hu.device
+    still = Deformation.none(np.eye(4), grid.with_spacing(1000), device)
+    today = Shading(cbct).corrected(Working(synthetic_hu, cbct.body, grid), still).clamp_(*WINDOW_HU)
+    made, seen = synthetic_hu.clamp(*WINDOW_HU), cbct.depth_mm > RIM_MM
+    edges = Edges.of(today, grid, seen & dilate(cbct.body, grid, 2), EDGE_HU_PER_MM)
+    shifts_mm, correlations = edges.shifts_mm(today, made, grid)
+    found = correlations > SAME_EDGE
+    distances_mm = shifts_mm[found].abs()
+    _, place = (edges.points_mm[:, found] / NEIGHBOURHOOD_MM).floor().unique(dim=1, return_inverse=True)
+    counts, moved = place.bincount(), place.bincount((distances_mm > MOVED_MM).float())
+    enough = counts >= FEWEST_EDGES
+    # A couch is in the CBCT and need not be in the synthetic CT.
+    compared = seen & (cbct.body | (made > today))
+    difference = (made - today) * compared
+    return Fidelity(
+        edge_shift_mm=float(distances_mm.sum() / max(len(distances_mm), 1)),
+        moved_share=float((moved > counts / 2)[enough].sum() / enough.sum().clamp(min=1)),
+        invented_cc=max(
+            _largest_cc(difference.abs() > OTHER_KIND_HU, grid, 2),
+            _largest_cc(blur(difference.clamp(-150, 150), grid, 2).abs() > OTHER_TISSUE_HU, grid, 4),
+        ),
+    )
+
+
+def judge_fidelity(found: Fidelity) -> list[Finding]:
+    invented = f"shows {found.invented_cc:.0f} cc of anatomy, in one piece, unlike its CBCT"
+    moved = f"has edges over {MOVED_MM:.0f} mm from its CBCT's in {found.moved_share:.0%} of the body"
+    return [
+        Finding(
+            code,
+            Severity.WARNING if value < levels[1] else Severity.ACTION,
+            f"The synthetic CT {words}; compare the two before calculating dose on it.",
+        )
+        for code, value, levels, words in (
+            ("sct_invented", found.invented_cc, INVENTED_CC, invented),
+            ("sct_moved", found.moved_share, MOVED_SHARE, moved),
+        )
+        if not value < levels[0]
+    ]
+
+
+def _largest_cc(mask: Tensor, grid: Grid, thinnest_mm: float) -> float:
+    """Slivers along an edge do not count."""
+    core = erode(mask, grid, thinnest_mm)
+    if not core.any():
+        return 0.0
+    pieces, _ = ndimage.label(torch.logical_and(dilate(core, grid, thinnest_mm), mask).cpu().numpy())
+    return float(np.bincount(pieces[pieces > 0]).max()) * grid.voxel_cc

@@ -1,0 +1,67 @@
+"""A CBCT and a CT of the same anatomy, kept on disk, and the patches that a cycleGAN learns from."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from interfraction.imaging.grid import AIR_HU, Grid
+from interfraction.imaging.resample import lattice, tensor
+from interfraction.simulation.canvas import smooth_noise
+from interfraction.synthesis.presets import Design
+from interfraction.training.patches import Augmentation
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    cbct_hu: Tensor  # int16, air beyond the field of view
+    ct_hu: Tensor  # int16, likewise
+    body: Tensor  # the imaged patient, and a little air
+    tissue_hu: float  # of the CBCT
+
+    def save(self, path: Path) -> None:
+        arrays = {name: getattr(self, name).cpu().contiguous() for name in ("cbct_hu", "ct_hu", "body")}
+        save_file(arrays, path.with_suffix(".partial"), {"tissue_hu": json.dumps(self.tissue_hu)})
+        path.with_suffix(".partial").replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with safe_open(path, "pt") as file:
+            cbct_hu, ct_hu, body = map(file.get_tensor, ("cbct_hu", "ct_hu", "body"))
+            return cls(cbct_hu, ct_hu, body, json.loads(file.metadata()["tissue_hu"]))
+
+
+def cut_pair(
+    pair: Pair, design: Design, changes: Augmentation, random: np.random.Generator, device: torch.device
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The CBCT and the CT in thousands of HU, and the body, each as (1, 1, z, y, x). Nothing is interpolated."""
+    whole = Grid.centred(tuple(pair.body.shape), design.spacing_mm)  # type: ignore[arg-type]
+    spare = whole.size - design.patch.size
+    start = random.integers(np.minimum(spare, 0) - 4, np.maximum(spare, 0) + 5)
+    window = whole.window(start, start + design.patch.size)
+    common, parts = whole.overlap(window), []
+    for values, outside in ((pair.cbct_hu, AIR_HU), (pair.ct_hu, AIR_HU), (pair.body, 0)):
+        parts.append(torch.full(design.shape, float(outside), device=device))
+        parts[-1][window.slices_of(common)] = values[whole.slices_of(common)].to(device)
+    parts[0] = design.levelled(parts[0], pair.tissue_hu)
+    if changes.shading_hu and random.random() < 0.6:
+        parts[0] = _shaded(parts[0], design.patch, changes, random)
+    flips = [axis for axis in (1, 3) if changes.mirror and random.random() < 0.5]
+    cbct, ct, body = torch.stack(parts).flip(flips)[:, None, None]
+    return cbct / 1000, ct / 1000, body
+
+
+def _shaded(hu: Tensor, grid: Grid, changes: Augmentation, random: np.random.Generator) -> Tensor:
+    """Another imager's faults: a level, a slope across the patient, cupping, slow waves, and contrast."""
+    x, y, _ = lattice((1, *grid.shape[1:]), tensor(grid.affine, hu.device)) / 130
+    level, across, down, cupping = random.normal(0, (0.5, 0.3, 0.8, 0.6))
+    waves = smooth_noise(grid, 90, 1, random, hu.device)[0] * random.uniform(0, 0.6)
+    shading = changes.shading_hu * (level + across * x + down * y + cupping * (x * x + y * y - 0.6) + waves)
+    contrast = np.exp(random.uniform(-1, 1) * changes.contrast) - 1
+    return hu + (1 + hu / 900).clamp(0, 1) * (shading + contrast * hu.clamp(min=-200))
