@@ -162,8 +162,10 @@ def contour_without_plan(
 
 
 def plan_guided_ct(aligned: Aligned) -> Volume:
-    plan, scan = aligned.plan, aligned.cbct.volume.grid
-    return plan_guided.synthesise(scan, plan.ct.volume, plan.working.grid, aligned.deformation, aligned.changes)
+    plan, scan = aligned.plan, aligned.cbct.volume
+    return plan_guided.synthesise(
+        scan, aligned.working, plan.ct.volume, plan.working.grid, aligned.deformation, aligned.changes
+    )
 
 
 def _shown(segmenter: Segmenter, cbct: Series, synthetic: Synthetic | None) -> Volume:

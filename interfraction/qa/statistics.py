@@ -25,7 +25,7 @@ class MethodEffect:
 
 
 def paired_p_value(first: "pd.Series[float]", second: "pd.Series[float]") -> float | None:
-    """Of a two-sided paired t-test, over the labels that both have a value for. None if too few, or all differ alike."""
+    """Of a two-sided paired t-test, over the labels that both have a value for. None if they cannot show a spread."""
     differences = (first - second).dropna()
     return float(stats.ttest_1samp(differences, 0).pvalue) if differences.std() > 1e-12 else None
 

@@ -1,8 +1,4 @@
-"""Deformable registration: a smooth displacement field, found coarse to fine by Adam.
-
-The gradient is written out, with the warped image's own central differences in place of a second interpolation.
-That halves the cost of a step and makes it deterministic on CUDA.
-"""
+"""Deformable registration: a smooth displacement field, found coarse to fine."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,26 +13,15 @@ from interfraction.imaging.resample import (
     blur,
     dilate,
     erode,
-    interpolation_weights,
     resample,
-    sample,
-    tensor,
     to_unit_cube,
 )
-from interfraction.imaging.separable import Band, along_axes
+from interfraction.registration.descent import ImageTerm, Level, descend
 from interfraction.registration.shading import Shading
 from interfraction.registration.working import WORKING_MM, Working, WorkingCbct
 
-
-@dataclass(frozen=True)
-class Level:
-    voxel_mm: float
-    control_mm: float
-    steps: int
-    organs_only: bool
-
-
 LEVELS = (Level(8, 16, 30, False), Level(5, 12, 25, False), Level(3.5, 8, 30, True), Level(3, 7, 20, True))
+DETAIL = Level(3, 7, 15, step=0.2, remembered=0)
 FIELD_MM = 4.0
 RIM_MM = 4.0  # of the field of view, where the image is not used
 ORGAN_MARGIN_MM = 25.0
@@ -44,14 +29,9 @@ ORGAN_MARGIN_MM = 25.0
 WINDOW_HU = (-150.0, 160.0)
 GAS_BELOW_HU = -300.0
 IMAGE_BLUR = 0.5  # in voxels of the level
-# The loss: log(1 + (d / OUTLIER_HU)^2) of the difference d, less its local mean.
-LOCAL_MEAN_MM, OUTLIER_HU = 20.0, 20.0
-# The penalties, on first and second derivatives of the field.
-STRETCHING, BENDING_MM2, BONE_STIFFNESS = 0.35, 50.0, 3.0
-SWELLING = 0.3  # the penalty on a change of volume, for each unit of stiffness above the usual
-REMEMBERED = 0.6  # how much of the coarser levels' strain still counts: a bladder may double, a step at a time
-FIELD_BLUR = 1.0  # in control spacings
-STEP = 0.25  # in voxels of the level
+# The last level's images: the reach of their local mean, their contrast, and the contrast below which they fade.
+DETAIL_MM, DETAIL_HU, NOISE_HU = 4.0, 50.0, 20.0
+BONE_STIFFNESS = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,9 +64,9 @@ def register(
         # The planning CT is read at points, so it gets here the averaging that resampling gave the CBCT.
         moving = blur(planned, ct.grid, np.sqrt(sigma_mm**2 + (level.voxel_mm**2 - WORKING_MM**2) / 12))
         coordinates = deformation.coordinates(ct.grid, grid)
-        weight = resample(seen, cbct.grid, grid) * (coordinates[2].abs() < 1 - 1 / ct.grid.shape[0])
-        images = _ImageTerm(fixed, moving, weight, coordinates, to_unit_cube(ct.grid) @ start.rigid, grid, control)
-        update = _descend(
+        weight = resample(seen, cbct.grid, grid) * _within_ends(coordinates, ct.grid)
+        images = ImageTerm(fixed, moving, weight, coordinates, to_unit_cube(ct.grid) @ start.rigid, grid, control)
+        update = descend(
             images,
             resample(deformation.field_mm, deformation.grid, control),
             stiffness * deformation.warp(stiffness_map, stiffness_grid, control),
@@ -94,94 +74,38 @@ def register(
             level,
         )
         deformation = deformation.plus(_spread(update, control, deformation.grid, fade=level.organs_only))
-    deformation = _calm_beyond_view(deformation, cbct)
-    return deformation, shading.corrected(ct, deformation)
+    corrected_hu = shading.corrected(ct, deformation)
+    deformation = _fit_detail(cbct, corrected_hu, ct, deformation, (stiffness * stiffness_map, stiffness_grid))
+    return _calm_beyond_view(deformation, cbct), corrected_hu
 
 
-class _ImageTerm:
-    """The gradient of the image loss with respect to an update of the field at the control points."""
-
-    def __init__(
-        self,
-        fixed: Tensor,
-        moving: Tensor,
-        weight: Tensor,
-        coordinates: Tensor,
-        to_moving: np.ndarray,
-        grid: Grid,
-        control: Grid,
-    ) -> None:
-        device = fixed.device
-        self.fixed, self.moving, self.weight, self.coordinates, self.grid = fixed, moving, weight, coordinates, grid
-        self.share = 1 / (blur(weight, grid, LOCAL_MEAN_MM) + 1e-3)
-        self.to_moving = tensor(to_moving[:3, :3], device)
-        weights = interpolation_weights(control, grid)
-        self.up, self.down = [Band.of(w, device) for w in weights], [Band.of(w.T, device) for w in weights]
-        per_control_point = grid.voxel_cc / control.voxel_cc
-        self.to_lps = tensor(np.linalg.inv(grid.affine[:3, :3]).T * per_control_point / OUTLIER_HU, device)
-        self.slopes = torch.zeros(3, *grid.shape, device=device)
-
-    def gradient(self, update_mm: Tensor) -> Tensor:
-        steps = along_axes(torch.einsum("ij,jzyx->izyx", self.to_moving, update_mm), self.up)
-        warped = sample(self.moving, steps.add_(self.coordinates))
-        difference = self._high_pass(warped - self.fixed).div_(OUTLIER_HU)
-        pull = self._high_pass(difference / difference.square().add_(1)).mul_(self.weight)
-        torch.sub(warped[:, :, 2:], warped[:, :, :-2], out=self.slopes[0, :, :, 1:-1])
-        torch.sub(warped[:, 2:], warped[:, :-2], out=self.slopes[1, :, 1:-1])
-        torch.sub(warped[2:], warped[:-2], out=self.slopes[2, 1:-1])
-        return torch.einsum("ij,jzyx->izyx", self.to_lps, along_axes(self.slopes.mul_(pull), self.down))
-
-    def _high_pass(self, values: Tensor) -> Tensor:
-        return values.addcmul_(blur(values * self.weight, self.grid, LOCAL_MEAN_MM), self.share, value=-1)
+def _fit_detail(
+    cbct: WorkingCbct, today_hu: Tensor, ct: Working, deformation: Deformation, stiffness: tuple[Tensor, Grid]
+) -> Deformation:
+    """A last level on every edge, bone and skin too. The window of the others would shift a blurred edge."""
+    grid = cbct.grid.with_spacing(DETAIL.voxel_mm)
+    control, planned_hu = grid.with_spacing(DETAIL.control_mm), deformation.warp(ct.hu, ct.grid, cbct.grid, AIR_HU)
+    gas = erode(cbct.body, cbct.grid, (6, 6, 0)) & (torch.minimum(today_hu, planned_hu) < GAS_BELOW_HU)
+    usable = (cbct.depth_mm > 2 * RIM_MM) & dilate(cbct.body, cbct.grid, 4) & ~dilate(gas, cbct.grid, 4)
+    fixed = _detail(blur(resample(today_hu, cbct.grid, grid), grid, 1.0), grid)
+    moving = _detail(blur(ct.hu, ct.grid, 1.5), ct.grid)  # also for the CBCT's own blur and its resampling
+    coordinates = deformation.coordinates(ct.grid, grid)
+    weight = resample(usable.float(), cbct.grid, grid) * _within_ends(coordinates, ct.grid)
+    to_moving = to_unit_cube(ct.grid) @ deformation.rigid
+    images = ImageTerm(fixed, moving, weight, coordinates, to_moving, grid, control, has_mean=False)
+    so_far_mm = resample(deformation.field_mm, deformation.grid, control)
+    update = descend(images, so_far_mm, deformation.warp(*stiffness, control), control, DETAIL)
+    return deformation.plus(resample(update, control, deformation.grid))
 
 
-def _descend(images: _ImageTerm, so_far_mm: Tensor, stiffness: Tensor, control: Grid, level: Level) -> Tensor:
-    sigma_mm = FIELD_BLUR * level.control_mm
-    between = [_pairs(stiffness, axis).mean(0) * STRETCHING for axis in (-3, -2, -1)]
-    solid = (stiffness - stiffness.median()).clamp(min=0) * SWELLING
-    raw, momentum, energy = (torch.zeros_like(so_far_mm) for _ in range(3))
-    for step in range(1, level.steps + 1):
-        update_mm = blur(raw, control, sigma_mm)
-        gradient = images.gradient(update_mm)
-        _add_penalties(gradient, REMEMBERED * so_far_mm + update_mm, between, level.control_mm)
-        _add_volume_penalty(gradient, so_far_mm + update_mm, solid, level.control_mm)
-        gradient = blur(gradient, control, sigma_mm)
-        momentum.lerp_(gradient, 0.15)
-        energy.lerp_(gradient.square(), 0.01)
-        length_mm = STEP * level.voxel_mm * min(1, 2.1 - 2 * step / level.steps)
-        raw.addcdiv_(momentum, (energy / (1 - 0.99**step)).sqrt_().add_(0.003), value=-length_mm / (1 - 0.85**step))
-    return blur(raw, control, sigma_mm)
+def _detail(hu: Tensor, grid: Grid) -> Tensor:
+    """Less its local mean, and scaled to one local contrast, so that shading and calibration do not show."""
+    detail = hu - blur(hu, grid, DETAIL_MM)
+    return DETAIL_HU * detail * blur(detail.square(), grid, DETAIL_MM).add_(NOISE_HU**2).rsqrt_()
 
 
-def _add_penalties(gradient: Tensor, field_mm: Tensor, between: list[Tensor], spacing_mm: float) -> None:
-    """Add the gradients of the stretching and bending energies, one axis at a time."""
-    for axis, stiffness in zip((-3, -2, -1), between, strict=True):
-        strain = field_mm.diff(dim=axis) / spacing_mm
-        stress = strain * stiffness
-        _add_adjoint_difference(stress, strain.diff(dim=axis), axis, STRETCHING * BENDING_MM2 / spacing_mm**2)
-        _add_adjoint_difference(gradient, stress, axis, 2 / spacing_mm)
-
-
-def _add_volume_penalty(gradient: Tensor, field_mm: Tensor, solid: Tensor, spacing_mm: float) -> None:
-    """Add the gradient of the squared divergence: stiff organs and bone keep their volume."""
-    inner, axes = (slice(1, -1),) * 3, (2, 1, 0)
-    sides = [[(*inner[:axis], side, *inner[axis + 1 :]) for side in (slice(2, None), slice(-2))] for axis in axes]
-    swelling = sum(field_mm[k][after] - field_mm[k][before] for k, (after, before) in enumerate(sides))
-    pressure = solid[inner] * swelling / (2 * spacing_mm**2)
-    for k, (after, before) in enumerate(sides):
-        gradient[k][after] += pressure
-        gradient[k][before] -= pressure
-
-
-def _add_adjoint_difference(total: Tensor, differences: Tensor, axis: int, scale: float) -> None:
-    count = differences.shape[axis]
-    total.narrow(axis, 0, count).sub_(differences, alpha=scale)
-    total.narrow(axis, 1, count).add_(differences, alpha=scale)
-
-
-def _pairs(values: Tensor, axis: int) -> Tensor:
-    count = values.shape[axis] - 1
-    return torch.stack([values.narrow(axis, 0, count), values.narrow(axis, 1, count)])
+def _within_ends(coordinates: Tensor, ct: Grid) -> Tensor:
+    return coordinates[2].abs() < 1 - 1 / ct.shape[0]
 
 
 def _spread(update_mm: Tensor, control: Grid, grid: Grid, fade: bool) -> Tensor:

@@ -41,17 +41,18 @@ class WorkingCbct(Working):
 
     field_of_view: FieldOfView
     depth_mm: Tensor  # within the field of view
+    tissue_hu: float  # what soft tissue read before that
 
     @classmethod
     def of(cls, cbct: Volume, device: torch.device) -> Self:
         hu, grid = _shrunk(cbct, device)
         field_of_view = find_field_of_view(cbct)
-        hu = levelled(hu, tissue_hu(hu))
+        hu = levelled(hu, reading_hu := tissue_hu(hu))
         body = body_of(hu > -550, grid)
         if body.sum() * grid.voxel_cc < 100:
             raise InputError("The scan shows no patient; check the acquisition and send it again.")
         part = Working(hu, body, grid).cropped(grid.around_mask(body.cpu().numpy(), 16))
-        return cls(part.hu, part.body, part.grid, field_of_view, field_of_view.depth_mm(part.grid, device))
+        return cls(part.hu, part.body, part.grid, field_of_view, field_of_view.depth_mm(part.grid, device), reading_hu)
 
 
 def _shrunk(volume: Volume, device: torch.device) -> tuple[Tensor, Grid]:

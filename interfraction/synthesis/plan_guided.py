@@ -1,4 +1,4 @@
-"""A synthetic CT from the deformed planning CT, with the day's gas and outline from the CBCT."""
+"""A synthetic CT from the deformed planning CT, with the day's gas, outline and couch from the CBCT."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interfraction.imaging.body import body_of, lungs_of
+from interfraction.imaging.body import body_of, levelled, lungs_of
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import AIR_HU, Grid, Volume, transform_points
 from interfraction.imaging.resample import blur, dilate, resample, tensor
@@ -18,6 +18,7 @@ LARGEST_OUTLINE_CHANGE_MM = 20.0  # beyond what the registration has already fol
 # Scatter lightens gas in a CBCT and darkens the tissue around it, so both ends are pulled in.
 CBCT_GAS_HU, CBCT_TISSUE_HU = -700.0, -300.0
 FAT_HU, MUSCLE_HU = -110.0, 50.0
+HAZE_HU = -750.0  # scatter and streaks in the air around a patient stay below this
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class DayChanges:
     replacement_hu: Tensor
     outline_change: Tensor  # 1 where the body has been gained, -1 where it has been lost
     body: Tensor
+    beyond: Tensor  # the share of each voxel that lies outside the body
     grid: Grid
 
 
@@ -54,11 +56,14 @@ def find_changes(cbct: WorkingCbct, corrected_hu: Tensor, ct: Working, deformati
     outside = ~dilate(body, grid, 2)
     replacement_hu = torch.lerp(tissue_hu, torch.full_like(gas, AIR_HU), torch.where(outside, 1, gas))
     outline_change = blur(body.float() - planned_body.float(), grid, 2)
-    return DayChanges(torch.where(outside, 1, share), replacement_hu, outline_change, body, grid)
+    return DayChanges(torch.where(outside, 1, share), replacement_hu, outline_change, body, outside.float(), grid)
 
 
-def synthesise(scan: Grid, ct: Volume, planned_body: Grid, deformation: Deformation, changes: DayChanges) -> Volume:
+def synthesise(
+    cbct: Volume, working: WorkingCbct, ct: Volume, planned_body: Grid, deformation: Deformation, changes: DayChanges
+) -> Volume:
     """The synthetic CT on the scan's own lattice, widened where the patient exceeds it."""
+    scan = cbct.grid
     if np.abs(scan.affine[:3, :3] - np.diag(scan.spacing_mm)).max() > 1e-4:
         scan = Grid.axial((1, 1, 1), scan.centre_mm, scan.spacing_mm, scan.frame_uid).around(scan.corners_mm)
     patient = scan.around(changes.grid.around_mask(changes.body.cpu().numpy(), (6, 6, 0)).corners_mm)
@@ -74,7 +79,21 @@ def synthesise(scan: Grid, ct: Volume, planned_body: Grid, deformation: Deformat
         kept, added = resample(patch, changes.grid, slab)
         density = added.addcmul_(deformation.warp(planned, source, slab, 0), kept)
         hu[grid.slices_of(slab)] = density.add_(AIR_HU).round_().clamp_(max=32767).short().cpu().numpy()
+    if scan is cbct.grid:
+        _add_surroundings(Volume(hu, grid), cbct, working, changes)
     return Volume(hu, grid)
+
+
+def _add_surroundings(synthetic: Volume, cbct: Volume, working: WorkingCbct, changes: DayChanges) -> None:
+    """The couch, a mask and a bolus come from the CBCT: a CT scanner has another couch than the linac."""
+    device = changes.beyond.device
+    for _, slab in cbct.grid.overlap(synthetic.grid).slabs():
+        hu = levelled(tensor(cbct.array[cbct.grid.slices_of(slab)], device), working.tissue_hu)
+        share = resample(changes.beyond, changes.grid, slab, 1) * (
+            working.field_of_view.depth_mm(slab, device) > RIM_MM
+        )
+        density = (hu - AIR_HU) * (hu > HAZE_HU) * share
+        synthetic.array[synthetic.grid.slices_of(slab)] += density.clamp_(max=4000).short().cpu().numpy()
 
 
 def _reach(cbct: WorkingCbct, ct: Working, deformation: Deformation) -> Grid:
