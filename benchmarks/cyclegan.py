@@ -54,9 +54,10 @@ def real(day, engine):
     synthetic, working = stages.synthesise(aligned), aligned.working
     planned, body = regrid(stages.plan_guided_ct(aligned), working.grid, CPU), working.body & (working.depth_mm > 12)
     soft = body & (planned > -150) & (planned < 150)
+    scan = regrid(aligned.cbct.volume, working.grid, CPU)
     images = {
-        "CBCT": regrid(aligned.cbct.volume, working.grid, CPU),
-        "Levelled CBCT": working.hu,
+        "CBCT": scan,
+        "Levelled CBCT": levelled(scan, working.tissue_hu),
         "Synthetic CT": regrid(synthetic.learnt, working.grid, CPU),
     }
     print("The real pancreas CBCT, against the deformed planning CT:")
@@ -74,9 +75,7 @@ def main() -> None:
     engine = engine_of("deformable", [options.bundle], CPU)
     days = sorted(options.unseen.glob("*/fx*"))
     scores, shifts, seconds = zip(*(generated(day, engine.synthesiser) for day in days), strict=True)
-    print(
-        f"{len(days)} simulated scans, {np.median(seconds):.2f} s each. MAE (HU), PSNR (dB) and SSIM against the true CT:"
-    )
+    print(f"{len(days)} simulated scans, {np.median(seconds):.2f} s each. MAE, PSNR and SSIM against the true CT:")
     for name, row in zip(("CBCT", "Levelled CBCT", "Synthetic CT"), np.mean(scores, 0).reshape(3, 3), strict=True):
         print(f"  {name}: {row[0]:.1f}, {row[1]:.1f}, {row[2]:.3f}")
     print(f"  Error left, scan by scan: {' '.join(f'{row[6] / row[0]:.0%}' for row in scores)}")

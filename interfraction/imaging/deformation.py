@@ -35,10 +35,12 @@ class Deformation:
     def rigid_part(self) -> Self:
         return self.none(self.rigid, self.grid.with_spacing(1000), self.field_mm.device)
 
-    def towards(self, matrix: Array) -> Self:
-        """Another rigid map, written as a field on top of this one's rigid part."""
-        offsets = (np.linalg.inv(self.rigid) @ matrix - np.eye(4)) @ self.grid.affine
-        return replace(self, field_mm=lattice(self.grid.shape, tensor(offsets, self.field_mm.device)))
+    def rebased(self, rigid: Array) -> Self:
+        """The same map, written as a field on top of another rigid part."""
+        change, device = np.linalg.inv(rigid) @ self.rigid, self.field_mm.device
+        turned = torch.einsum("ij,jzyx->izyx", tensor(change[:3, :3], device), self.field_mm)
+        field_mm = lattice(self.grid.shape, tensor((change - np.eye(4)) @ self.grid.affine, device), turned)
+        return replace(self, rigid=rigid, field_mm=field_mm)
 
     def plus(self, field_mm: Tensor) -> Self:
         return replace(self, field_mm=self.field_mm + field_mm)

@@ -28,6 +28,7 @@ from interfraction.registration.mattes import mattes_rigid
 from interfraction.registration.morphons import morphons
 from interfraction.registration.rigid import Detail
 from interfraction.registration.shading import Shading
+from interfraction.registration.trust import with_plan_as_guide
 from interfraction.registration.working import WorkingCbct
 from interfraction.segmentation.propagate import carry
 from interfraction.segmentation.segmenter import Segmenter
@@ -79,16 +80,17 @@ def align(
         for matched, shape in plan.structures
         if matched.role in (Role.ORGAN, Role.TARGET)
     ]
-    # The scan stays placed by its treatment match, against which changes are measured, whatever the method finds.
-    start = Deformation.none(match.matrix, working.grid.with_spacing(FIELD_MM), plan.device)
+    working = with_plan_as_guide(working, plan.working, match.on_bone)
+    start = Deformation.none(match.on_bone, working.grid.with_spacing(FIELD_MM), plan.device)
     if engine.method is Method.DEFORMABLE:
         deformation, corrected_hu = register(working, plan.working, start, tissues, plan.protocol.stiffness)
     else:
-        deformation = start.towards(mattes_rigid(working, plan.working, match.matrix))
+        deformation = replace(start, rigid=mattes_rigid(working, plan.working, match.matrix))
         if engine.method is Method.MORPHONS:
             deformation = morphons(working, plan.working, deformation)
         corrected_hu = Shading(working).corrected(plan.working, deformation)
-    deformation, folded = unfold(deformation)
+    # The scan stays placed by its treatment match, against which changes are measured, whatever the method finds.
+    deformation, folded = unfold(deformation.rebased(match.matrix))
     quality = assess(deformation, folded, working, detail, plan.working)
     changes = find_changes(working, corrected_hu, plan.working, deformation)
     return Aligned(plan, cbct, working, match, deformation, changes, quality, engine)

@@ -14,6 +14,7 @@ from interfraction.imaging.resample import (
     dilate,
     erode,
     resample,
+    sample,
     to_unit_cube,
 )
 from interfraction.registration.descent import ImageTerm, Level, descend
@@ -30,7 +31,8 @@ WINDOW_HU = (-150.0, 160.0)
 GAS_BELOW_HU = -300.0
 IMAGE_BLUR = 0.5  # in voxels of the level
 # The last level's images: the reach of their local mean, their contrast, and the contrast below which they fade.
-DETAIL_MM, DETAIL_HU, NOISE_HU = 4.0, 50.0, 20.0
+DETAIL_MM, DETAIL_HU, NOISE_HU = 4.0, 50.0, 25.0
+AGREEMENT = (0.5, 0.7)  # the local correlation of the two over which that level gains its say
 BONE_STIFFNESS = 3.0
 
 
@@ -91,6 +93,10 @@ def _fit_detail(
     moving = _detail(blur(ct.hu, ct.grid, 1.5), ct.grid)  # also for the CBCT's own blur and its resampling
     coordinates = deformation.coordinates(ct.grid, grid)
     weight = resample(usable.float(), cbct.grid, grid) * _within_ends(coordinates, ct.grid)
+    # Bowel contents and streaks have no counterpart in the plan, and would be matched all the same.
+    warped = sample(moving, coordinates)
+    common, energy = blur(torch.stack([2 * fixed * warped, fixed.square() + warped.square()]) * weight, grid, 10)
+    weight *= ((common / (energy + 1) - AGREEMENT[0]) / (AGREEMENT[1] - AGREEMENT[0])).clamp(0, 1)
     to_moving = to_unit_cube(ct.grid) @ deformation.rigid
     images = ImageTerm(fixed, moving, weight, coordinates, to_moving, grid, control, has_mean=False)
     so_far_mm = resample(deformation.field_mm, deformation.grid, control)
@@ -122,7 +128,8 @@ def _calm_beyond_view(deformation: Deformation, cbct: WorkingCbct) -> Deformatio
     grid, field_mm = deformation.grid, deformation.field_mm
     depth_mm, body = resample(torch.stack([cbct.depth_mm, cbct.body.float()]), cbct.grid, grid)
     known = body * (depth_mm > RIM_MM)
-    sums = blur(torch.cat([field_mm * known, known[None]]), grid, 25)
+    sums = torch.cat([field_mm * known, known[None]])
+    sums = blur(sums, grid, 25) + 8 * blur(sums, grid, 8)
     share = blur(((2 * RIM_MM - depth_mm) / (3 * RIM_MM)).clamp(0, 1), grid, 3)
     return deformation.plus((sums[:3] / (sums[3] + 0.2) - field_mm) * share)
 

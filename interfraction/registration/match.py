@@ -25,13 +25,14 @@ class Match:
     matrix: Array  # from the scan into the plan
     source: Source
     similarity: float
+    on_bone: Array  # the best rigid alignment, from which a match on fiducials lies apart
     findings: tuple[Finding, ...] = ()
 
 
 def settle_match(scan: Detail, plan: Detail, given: tuple[Array, Source] | None) -> Match:
     """Keep a treatment match unless the images rule it out. Refuses a scan whose anatomy is not the plan's."""
     if given and (score := similarity(scan, plan, given[0])) >= CONVINCING:
-        return Match(*given, score)
+        return Match(*given, score, given[0])
     found = find_alignment(scan, plan)
     if found.similarity < UNRELATED:
         raise InputError(
@@ -48,11 +49,11 @@ def settle_match(scan: Detail, plan: Detail, given: tuple[Array, Source] | None)
             if apart_mm > NOTABLE_MM:
                 message = f"The treatment match lies {apart_mm:.0f} mm from the best match on bone."
                 findings.append(Finding("match_off_bone", Severity.WARNING, message))
-            return Match(*given, found.similarity, tuple(findings))
+            return Match(*given, found.similarity, found.matrix, tuple(findings))
         name = "REG" if given[1] is Source.REG else "shared frame of reference"
         message = f"The {name} is {apart_mm:.0f} mm from what the images show, so the images were aligned instead."
         findings.append(Finding("match_rejected", Severity.ACTION, message))
     if found.runner_up > 0.9 * found.similarity:
         message = "Two alignments fit the images about equally well; check the vertebral level."
         findings.append(Finding("ambiguous_match", Severity.ACTION, message))
-    return Match(found.matrix, Source.IMAGES, found.similarity, tuple(findings))
+    return Match(found.matrix, Source.IMAGES, found.similarity, found.matrix, tuple(findings))

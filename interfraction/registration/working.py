@@ -13,6 +13,7 @@ from interfraction.imaging.grid import Grid, Volume
 from interfraction.imaging.resample import shrunk
 
 WORKING_MM = 2.0
+CBCT_SKIN_HU = -550.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ class WorkingCbct(Working):
         hu, grid = _shrunk(cbct, device)
         field_of_view = find_field_of_view(cbct)
         hu = levelled(hu, reading_hu := tissue_hu(hu))
-        body = body_of(hu > -550, grid)
+        body = body_of(hu > CBCT_SKIN_HU, grid)
         if body.sum() * grid.voxel_cc < 100:
             raise InputError("The scan shows no patient; check the acquisition and send it again.")
         part = Working(hu, body, grid).cropped(grid.around_mask(body.cpu().numpy(), 16))

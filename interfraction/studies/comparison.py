@@ -7,6 +7,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from interfraction.errors import InputError
+from interfraction.imaging.body import levelled
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import Volume
 from interfraction.imaging.resample import regrid
@@ -104,7 +105,7 @@ def _score_images(pair: Paired, synthesiser: Synthesiser, options: Options, with
     volumes = cbct, synthesiser.synthesise(cbct, working.field_of_view), plan_guided_ct(aligned)
     scan, made, planned = (regrid(volume, working.grid, options.device) for volume in volumes)
     body, reference = (working.body & (working.depth_mm > RIM_MM)).cpu().numpy(), planned.cpu().numpy()
-    images = {"CBCT": scan, "Levelled CBCT": working.hu, "Synthetic CT": made}
+    images = {"CBCT": scan, "Levelled CBCT": levelled(scan, working.tissue_hu), "Synthetic CT": made}
     rows = [{"image": name, **asdict(likeness(hu.cpu().numpy(), reference, body))} for name, hu in images.items()]
     rows[-1] |= asdict(fidelity(made, working))
     shown = {"CBCT": scan, "Synthetic CT": made, "Deformed plan": planned}

@@ -51,17 +51,29 @@ def cut_pair(
         parts[-1][window.slices_of(common)] = values[whole.slices_of(common)].to(device)
     parts[0] = design.levelled(parts[0], pair.tissue_hu)
     if changes.shading_hu and random.random() < 0.6:
-        parts[0] = _shaded(parts[0], design.patch, changes, random)
+        parts = _on_another_imager(parts, design.patch, changes, random)
     flips = [axis for axis in (1, 3) if changes.mirror and random.random() < 0.5]
     cbct, ct, body = torch.stack(parts).flip(flips)[:, None, None]
     return cbct / 1000, ct / 1000, body
 
 
-def _shaded(hu: Tensor, grid: Grid, changes: Augmentation, random: np.random.Generator) -> Tensor:
-    """Another imager's faults: a level, a slope across the patient, cupping, slow waves, and contrast."""
-    x, y, _ = lattice((1, *grid.shape[1:]), tensor(grid.affine, hu.device)) / 130
+def _on_another_imager(
+    parts: list[Tensor], grid: Grid, changes: Augmentation, random: np.random.Generator
+) -> list[Tensor]:
+    """Other shading and contrast. Half of the time also a narrow field, whose truncation shades far more."""
+    hu, ct_hu, body = parts
+    x, y, _ = lattice((1, *grid.shape[1:]), tensor(grid.affine, hu.device))
+    is_narrow, radius_mm = random.random() < 0.5, random.uniform(115, 150)
+    x, y = ((at - random.normal(0, 20) * is_narrow) / radius_mm for at in (x, y))
+    square = x * x + y * y
     level, across, down, cupping = random.normal(0, (0.5, 0.3, 0.8, 0.6))
-    waves = smooth_noise(grid, 90, 1, random, hu.device)[0] * random.uniform(0, 0.6)
-    shading = changes.shading_hu * (level + across * x + down * y + cupping * (x * x + y * y - 0.6) + waves)
+    shading = level + across * x + down * y + cupping * (square - 0.6)
+    if is_narrow:
+        rim, *slopes = random.normal(0, (1.5, 2, 3))
+        shading = 2 * shading + (rim + slopes[0] * x + slopes[1] * y) * square.clamp(max=1) ** 2
+    shading = shading + smooth_noise(grid, 90, 1, random, hu.device)[0] * random.uniform(0, 0.6)
+    shading = (changes.shading_hu * shading).clamp(min=-550)
     contrast = np.exp(random.uniform(-1, 1) * changes.contrast) - 1
-    return hu + (1 + hu / 900).clamp(0, 1) * (shading + contrast * hu.clamp(min=-200))
+    hu = hu + (1 + hu / 900).clamp(0, 1) * (shading + contrast * hu.clamp(min=-200))
+    unseen = (square > 1) & is_narrow
+    return [hu.masked_fill(unseen, AIR_HU), ct_hu.masked_fill(unseen, AIR_HU), body * ~unseen]

@@ -19,6 +19,7 @@ from interfraction.registration.checks import assess, judge, unfold
 from interfraction.registration.deformable import Tissue, register
 from interfraction.registration.match import Source, settle_match
 from interfraction.registration.rigid import Detail
+from interfraction.registration.trust import with_plan_as_guide
 from interfraction.registration.working import Working, WorkingCbct
 from interfraction.segmentation.propagate import Shape, carry
 from interfraction.simulation.days import another_day, generate_patient, with_gas
@@ -52,7 +53,8 @@ def outline(share, grid):
 @cache
 def prepared(device):
     _, ct, _, cbct = course()
-    return Working.of_planning_ct(ct, torch.device(device)), WorkingCbct.of(cbct, torch.device(device))
+    planned = Working.of_planning_ct(ct, torch.device(device))
+    return planned, with_plan_as_guide(WorkingCbct.of(cbct, torch.device(device)), planned, MATCH)
 
 
 @cache
@@ -123,20 +125,20 @@ def test_cuda_agrees_with_the_cpu(organ):
 
 @on_each_device
 def test_the_synthetic_ct_has_true_hu_todays_gas_and_the_whole_body(device):
-    (_, planning_ct, today, _), (ct, cbct), (deformation, corrected_hu, _) = (
+    (_, planning_ct, today, scan), (ct, cbct), (deformation, corrected_hu, _) = (
         course(),
         prepared(device),
         deformed(device),
     )
-    sct = synthesise(SCAN, planning_ct, ct.grid, deformation, find_changes(cbct, corrected_hu, ct, deformation))
+    sct = synthesise(scan, cbct, planning_ct, ct.grid, deformation, find_changes(cbct, corrected_hu, ct, deformation))
     place = sct.grid.moved(MATCH)
     true_hu, body = (resample(values, today.grid, place, 0).numpy() for values in (today.hu, today.structures["BODY"]))
     planned_hu = resample(tensor(planning_ct.array, CPU), planning_ct.grid, place, 0).numpy()
     seen, body = cbct.field_of_view.depth_mm(sct.grid, CPU).numpy() > 5, body > 0.99
     error = np.abs(sct.array - true_hu)
     assert sct.grid.size[0] * sct.grid.spacing_mm[0] > 330
-    assert error[body & seen].mean() < 25
-    assert error[body & ~seen].mean() < 40
+    assert error[body & seen].mean() < 14
+    assert error[body & ~seen].mean() < 25
     assert np.median(sct.array[body & seen & (true_hu < -900) & (planned_hu > -150)]) < -700
     assert np.median(sct.array[body & seen & (true_hu > -150) & (planned_hu < -900)]) > -150
 
