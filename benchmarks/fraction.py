@@ -15,7 +15,7 @@ import torch
 from interfraction.imaging.device import pick_device
 from interfraction.pipeline.standalone import STEPS, contour_folder
 from interfraction.protocols import load_protocols
-from tests.kit.reference import PELVIC_DAYS, tool, unpacked
+from tests.kit.reference import PELVIC_DAYS, against_plan, tool, unpacked
 
 
 def time_steps(day: Path, out: Path, device: torch.device) -> list[float]:
@@ -59,6 +59,8 @@ def main() -> None:
             sct = ("--sct", out / "sct") if (day / "truth_ct.nii.gz").exists() else ()
             elastix = tool("peers.py", day, "elastix")["elastix"]
             print(f"  ours: {tool('score.py', day, out / 'RS.dcm', *sct)}\n  elastix: {elastix}")
+            if not sct:
+                print(f"  synthetic CT against the plan: {against_plan(day, out / 'sct')}")
             print(f"  our time over elastix's: {seconds / elastix['seconds']:.2f}", flush=True)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
     if device.type == "cuda":

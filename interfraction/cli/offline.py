@@ -69,7 +69,7 @@ def contour(
                 lambda step: progress(step, STEPS.index(step) / len(STEPS)),
                 engine,
             )
-    is_scored = any(row["predicted_iou"] for row in report["organs"].values())
+    is_scored = any(row["confidence"] for row in report["organs"].values())
     if report["organs"]:
         print_table(
             ("Structure", "Volume (cc)", "Planned (cc)", "Truncated", *["Confidence (IoU)"] * is_scored),
@@ -79,7 +79,7 @@ def contour(
                     row["volume_cc"] or "not contoured",
                     row["planned_volume_cc"],
                     "yes" * row["truncated"],
-                    *[row["predicted_iou"]] * is_scored,
+                    *[row["confidence"]] * is_scored,
                 )
                 for name, row in report["organs"].items()
             ),

@@ -3,6 +3,7 @@
 import numpy as np
 import streamlit as st
 
+from interfraction.dashboard import synthetic_panel
 from interfraction.dashboard.common import chart, database, number, severity_badge, state_badge, table
 from interfraction.db.contours import grid_of_series, structures_of
 from interfraction.db.models import OrganChange, Result, Scan
@@ -28,7 +29,7 @@ def show(scan: Scan) -> None:
     image, facts = st.columns(2, gap="medium")
     with image:
         today, planned = structures_of(result.automatic), structures_of(result.placed)
-        _viewer(scan.id, scan.series.stack, _first_slice(result, today), today, planned)
+        _viewer(scan.id, scan.series.stack, result.folder, _first_slice(result, today), today, planned)
     with facts:
         table(
             ("State", "Plan", "Alignment", "Engine"),
@@ -44,10 +45,12 @@ def show(scan: Scan) -> None:
         if result.findings:
             table(("Finding", ""), ((severity_badge(row.severity), row.message) for row in result.findings))
         measured = [row for row in result.changes if row.role not in (Role.BODY, Role.AID)]
-        table(
-            ("Structure", "Today (cc)", "Plan (cc)", "Change", "Shift (mm)", "Dice to plan"), map(_organ_row, measured)
+        headings = ("Structure", "Today (cc)", "Plan (cc)", "Change", "Shift (mm)", "Dice to plan", "Confidence")
+        table(headings, map(_organ_row, measured))
+        st.caption(
+            "Shift and Dice to plan measure how the anatomy has changed, not how accurate the contours are. "
+            "Confidence is a contour's expected IoU with the truth."
         )
-        st.caption("Shift and Dice to plan measure how the anatomy has changed, not how accurate the contours are.")
 
 
 def _organ_row(row: OrganChange) -> tuple[object, ...]:
@@ -56,8 +59,8 @@ def _organ_row(row: OrganChange) -> tuple[object, ...]:
         volume, change = f"≥ {volume}", "Truncated"
     elif row.volume_cc is not None and row.planned_volume_cc:
         change = f"{round(100 * (row.volume_cc / row.planned_volume_cc - 1)):+d}%"
-    planned = number(row.planned_volume_cc)
-    return row.organ, volume, planned, change, number(row.shift_from_plan_mm), number(row.dice_to_plan, ".2f")
+    measures = number(row.shift_from_plan_mm), number(row.dice_to_plan, ".2f"), number(row.confidence, ".2f")
+    return row.organ, volume, number(row.planned_volume_cc), change, *measures
 
 
 def _first_slice(result: Result, today: list[Structure]) -> int:
@@ -72,7 +75,9 @@ def _first_slice(result: Result, today: list[Structure]) -> int:
 
 
 @st.fragment
-def _viewer(scan_id: int, stack: list[str], first: int, today: list[Structure], planned: list[Structure]) -> None:
+def _viewer(
+    scan_id: int, stack: list[str], folder: str, first: int, today: list[Structure], planned: list[Structure]
+) -> None:
     picture = st.container()
     chosen = st.slider("Slice, from feet to head", 1, len(stack), first, key=f"slice-{scan_id}")
     geometry, hu = read_slice(read_file(database().home.object_path(stack[chosen - 1])))
@@ -81,3 +86,5 @@ def _viewer(scan_id: int, stack: list[str], first: int, today: list[Structure], 
         st.caption(
             f"CBCT at z = {geometry.origin_mm[2]:.1f} mm. Solid: today's contours. Dotted: the plan's, placed rigidly."
         )
+    if st.toggle("Compare with the synthetic CT", key=f"profiles-{scan_id}"):
+        synthetic_panel.show(geometry, hu, folder)

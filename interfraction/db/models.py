@@ -299,7 +299,7 @@ class OrganChange(Base):
     dice_to_plan: Mapped[float | None]
     smbd_to_plan_mm: Mapped[float | None]
     hd95_to_plan_mm: Mapped[float | None]
-    predicted_iou: Mapped[float | None]  # a network's own estimate of how right its contour is
+    confidence: Mapped[float | None]  # the contour's expected IoU with the truth
 
 
 class OrganAccuracy(Base):

@@ -69,5 +69,5 @@ def _change_row(measured: Measured) -> OrganChange:
         dice_to_plan=change.dice if change else None,
         smbd_to_plan_mm=change.smbd_mm if change else None,
         hd95_to_plan_mm=change.hd95_mm if change else None,
-        predicted_iou=measured.predicted_iou,
+        confidence=measured.confidence,
     )

@@ -182,7 +182,7 @@ def status_of(scan: Scan, home: Home) -> dict[str, Any]:
     result, series, fraction = scan.result, scan.series, scan.fraction
     organ_fields = (
         *("role", "volume_cc", "planned_volume_cc", "truncated"),
-        *("shift_from_plan_mm", "dice_to_plan", "smbd_to_plan_mm", "hd95_to_plan_mm", "predicted_iou"),
+        *("shift_from_plan_mm", "dice_to_plan", "smbd_to_plan_mm", "hd95_to_plan_mm", "confidence"),
     )
     return {
         "scan": scan.id,

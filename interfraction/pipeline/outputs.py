@@ -84,6 +84,6 @@ def _organ(measured: Measured) -> dict[str, Any]:
         "volume_cc": measured.volume_cc,
         "planned_volume_cc": measured.planned_volume_cc,
         "truncated": measured.truncated,
-        "predicted_iou": measured.predicted_iou,
+        "confidence": measured.confidence,
         "change_from_plan": asdict(measured.change) if measured.change else None,
     }

@@ -17,7 +17,7 @@ class Measured:
     planned_volume_cc: float | None  # of the whole planning structure, if there is one
     truncated: bool
     change: Comparison | None  # against the rigidly placed planning contour, within the field of view
-    predicted_iou: float | None = None  # with the truth, if a network that scores its masks drew it
+    confidence: float | None = None  # the contour's expected IoU with the truth
 
 
 def check_levels(measured: Measured, levels: Organ) -> list[Finding]:

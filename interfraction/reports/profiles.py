@@ -5,6 +5,7 @@ from html import escape
 
 import numpy as np
 import plotly.graph_objects as go
+from numpy.typing import ArrayLike
 from plotly.subplots import make_subplots
 
 from interfraction.imaging.grid import Array
@@ -13,12 +14,12 @@ from interfraction.reports.figures import AMBER, BLUE, GREY
 WINDOW_HU, PLOTTED_HU = (-250, 250), (-450, 350)
 
 
-def profile_figure(planes: Mapping[str, Array], pixel_mm: float, at: tuple[int, int] | None = None) -> go.Figure:
-    """Up to three images on one grid. The lines cross at (row, column), or else in the middle of the patient."""
+def profile_figure(planes: Mapping[str, Array], pitch_mm: ArrayLike) -> go.Figure:
+    """Up to three images on one grid. The pitch is between rows, then columns. The lines cross in the middle."""
     first, count = next(iter(planes.values())), len(planes)
     tissue = np.argwhere(first > -500)
-    row, column = at or (tissue.mean(0) if len(tissue) else np.divide(first.shape, 2)).astype(int)
-    y, x = (np.arange(n) * pixel_mm for n in first.shape)
+    row, column = (tissue.mean(0) if len(tissue) else np.divide(first.shape, 2)).astype(int)
+    y, x = (np.arange(n) * step for n, step in zip(first.shape, np.broadcast_to(pitch_mm, 2), strict=True))
     figure = make_subplots(
         rows=2,
         cols=2 * count,

@@ -37,13 +37,13 @@ def table_one(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
 
 def score_tracking(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
     """How closely each scoring method's predicted IoU follows the true one: over all contours, and within organs."""
-    scores, table = pd.DataFrame(rows).dropna(subset="predicted_iou"), []
+    scores, table = pd.DataFrame(rows).dropna(subset="confidence"), []
     for method, own in scores.groupby("method", sort=False):
-        both = own[["predicted_iou", "jaccard"]].astype(float)
+        both = own[["confidence", "jaccard"]].astype(float)
         within = both - both.groupby(own["organ"]).transform("mean")
         with np.errstate(invalid="ignore"):
-            r, r_within = (pairs["predicted_iou"].corr(pairs["jaccard"], min_periods=3) for pairs in (both, within))
-        bias = (both["predicted_iou"] - both["jaccard"]).mean()
+            r, r_within = (pairs["confidence"].corr(pairs["jaccard"], min_periods=3) for pairs in (both, within))
+        bias = (both["confidence"] - both["jaccard"]).mean()
         table.append({"method": method, "contours": len(own), "r": r, "r_within_organs": r_within, "bias": bias})
     return pd.DataFrame(table)
 

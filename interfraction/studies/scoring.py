@@ -36,7 +36,7 @@ def score_contours(
     except InputError:
         ours, ious = {}, {}
     return [
-        {"organ": organ, **_scores(ours.get(organ), truth[organ], scan.grid), "predicted_iou": ious.get(organ)}
+        {"organ": organ, **_scores(ours.get(organ), truth[organ], scan.grid), "confidence": ious.get(organ)}
         for organ in organs
         if organ in truth
     ]

@@ -162,3 +162,24 @@ def test_a_failed_registration_is_a_finding():
     assert "fold" in findings_for(deformation.plus(6 * noise))[0]
     assert "still disagree" in findings_for(deformation.plus(torch.tensor(15.0)))[0]
     assert "failed" in findings_for(deformation.plus(torch.tensor(np.nan)))[0]
+
+
+def test_a_deformation_is_the_same_map_on_another_rigid_part():
+    deformation, grid = deformed("cpu")[0], prepared("cpu")[0].grid
+    places = [item.coordinates(grid, deformation.grid) for item in (deformation, deformation.rebased(np.eye(4)))]
+    assert torch.allclose(*places, atol=1e-4)
+
+
+def test_a_dark_fading_rim_does_not_carve_the_outline_and_the_couch_is_the_scans():
+    (_, planning_ct, today, scan), ct = course(), prepared("cpu")[0]
+    x, y, _ = np.moveaxis(SCAN.to_mm(np.moveaxis(np.indices(SCAN.shape)[::-1], 0, -1)) - SCAN.centre_mm, -1, 0)
+    fade = np.clip((128 - np.hypot(x, y)) / 45, 0, 1) ** np.clip(-(x + y) / 50 - 1.5, 0, 1)
+    hu = (scan.array + 1000) * fade - 1000
+    hu[:, 3:5, 45:60] = 0
+    scan = Volume(hu.astype(np.int16), SCAN)
+    cbct = with_plan_as_guide(WorkingCbct.of(scan, CPU), ct, MATCH)
+    deformation, corrected_hu = register(cbct, ct, Deformation.none(MATCH, cbct.grid.with_spacing(4), CPU), [], 1.0)
+    sct = synthesise(scan, cbct, planning_ct, ct.grid, deformation, find_changes(cbct, corrected_hu, ct, deformation))
+    fat = resample(today.hu, today.grid, SCAN.moved(MATCH)).numpy() > -150
+    assert (sct.on(SCAN)[fat & (fade < 0.5)] < -500).mean() < 0.02
+    assert np.median(sct.on(SCAN)[10:-10, 3:5, 45:60]) > -200

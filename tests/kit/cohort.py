@@ -28,8 +28,13 @@ def write_patient(folder, number, cbcts=1):
         write(contoured(cbct, 20 + number + k), folder / f"p{number}/fx{k}")
 
 
-def fit_tiny(data, out, steps, domains=("cbct", "ct"), device=CPU, **more):
+def fit_tiny(data, out, steps, domains=("cbct", "ct"), device=CPU, kind="unet", synthesiser=None, **more):
     sources, organs = for_site(dicom_sources(data, PELVIS, Node()), PELVIS, False)
     return fit(
-        sources, [], Options(PELVIS, organs, "tiny", domains, steps, 0, device), out.parent / "work", out, **more
+        sources,
+        [],
+        Options(PELVIS, organs, "tiny", domains, steps, 0, device, kind, False, synthesiser),
+        out.parent / "work",
+        out,
+        **more,
     )

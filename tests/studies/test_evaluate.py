@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,6 +7,7 @@ from scipy import stats
 from statsmodels.stats.anova import AnovaRM
 
 from interfraction.qa.statistics import compare_methods
+from interfraction.studies.comparison_tables import METRICS, table_one
 from tests.kit.cohort import write_patient
 from tests.kit.programs import assert_refused, interfraction
 
@@ -69,3 +72,48 @@ def test_several_methods_compare_as_in_a_repeated_measures_anova():
     assert effect.p_value == pytest.approx(anova["Pr > F"].iloc[0], rel=0.02)
     assert [pair.p_value < 0.05 for pair in effect.contrasts] == [False, True, True]
     assert compare_methods(scores[scores["patient"] == 0]) is None
+
+
+def test_the_four_methods_are_compared_and_no_tested_patient_trains_a_network(tmp_path):
+    for number in range(3):
+        write_patient(tmp_path / "data", number)
+    out = tmp_path / "study"
+    evaluate = (
+        "evaluate",
+        "--site",
+        "pelvis",
+        "--data",
+        tmp_path / "data",
+        "--out",
+        out,
+        "--preset",
+        "tiny",
+        "--steps",
+        2,
+    )
+    assert "sCT + DA-FCN" in interfraction(*evaluate, "--study", "methods", "--first", 1).stdout
+    manifests = [json.loads(path.read_text()) for path in out.glob("models/*/manifest.json")]
+    assert sorted((m["kind"], m["data"]["patients"], bool(m["data"].get("synthesis"))) for m in manifests) == [
+        ("cyclegan", 2, False),
+        ("dafcn", 2, True),
+        ("msrcnn", 2, False),
+        ("msrcnn", 2, True),
+        ("unet", 2, True),
+    ]
+    assert len(pd.read_csv(out / "table1.csv")) == 4 * (3 + 1)
+    assert interfraction(*evaluate, "--study", "synthesis", "--leave-one-out").returncode == 0
+    images = pd.read_csv(out / "images.csv")
+    assert images.groupby("fold")["patient"].nunique().to_dict() == {1: 1, 2: 1, 3: 1}
+    assert (len(list(out.glob("models/*"))), "HU profiles" in (out / "report.html").read_text()) == (7, True)
+
+
+def test_table_one_tests_patients_means_in_pairs():
+    values, scores = scores_of([0.8, 0.78])
+    rows = [
+        {"method": m, "patient": p, "scan": scan, "organ": "Liver", **dict.fromkeys(METRICS, value + scan / 100)}
+        for p, m, value in scores.itertuples(index=False)
+        for scan in (-1, 1)
+    ]
+    liver = table_one(rows).iloc[:2]
+    assert list(liver["dice_mean"]) == pytest.approx(values.mean(0))
+    assert liver["hd95_mm_p"].iloc[1] == pytest.approx(stats.ttest_rel(*values.T).pvalue)

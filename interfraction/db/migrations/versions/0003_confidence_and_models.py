@@ -8,4 +8,4 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
-    op.add_column("organ_changes", sa.Column("predicted_iou", sa.Float()))
+    op.add_column("organ_changes", sa.Column("confidence", sa.Float()))
