@@ -113,6 +113,16 @@ class Tls(Section):
     trusted: Path
 
 
+class Learning(Section):
+    personal_steps: int = Field(default=3000, ge=0, le=10**6)
+    site_steps: int | None = Field(default=None, ge=1, le=10**7)
+    preset: Literal["small", "tiny"] = "small"
+    retrain: Annotated[str, AfterValidator(lambda words: words if words == "never" else _cron(words))] = "0 1 * * 6"
+    gate_one_in: int = Field(default=4, ge=2, le=100)
+    gate_patients: int = Field(default=5, ge=3, le=1000)
+    gate_margin: float = Field(default=0.02, gt=0, le=0.1)
+
+
 class Dashboard(Section):
     port: Port = 8501
 
@@ -133,6 +143,7 @@ class Settings(BaseSettings):
     peers: dict[PeerName, Peer] = {}
     tls: Tls | None = None
     engines: dict[str, EnginePart | list[EnginePart]] = {}  # by site
+    learning: Learning = Learning()
     dashboard: Dashboard = Dashboard()
     prefect: Prefect = Prefect()
 
@@ -177,13 +188,15 @@ class Home:
         self.protocols = self.path / "protocols"
         self.sqlite = self.path / "database" / "interfraction.db"
         self.models = self.path / "models"
+        self.site_models, self.personal_models = self.models / "site", self.models / "personal"
         self.logs = self.path / "logs"
         self.run = self.path / "run"
+        self.training = self.run / "training"
 
     def create(self) -> "Home":
         """Make the folders, for their owner alone."""
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.inbox, self.archive, self.results, self.logs, self.run, self.sqlite.parent):
+        for folder in (self.inbox, self.archive, self.results, self.logs, self.run, self.models, self.sqlite.parent):
             folder.mkdir(mode=0o700, exist_ok=True)
         return self
 

@@ -9,7 +9,16 @@ from typing import Annotated
 
 import typer
 
-from interfraction.cli.common import HomeOption, print_table, progress_bar, protocol_for, staged_progress
+from interfraction.cli.common import (
+    HomeOption,
+    OrganOption,
+    organ_choices,
+    plain,
+    print_table,
+    progress_bar,
+    protocol_for,
+    staged_progress,
+)
 from interfraction.errors import InputError
 
 app = typer.Typer()
@@ -28,6 +37,11 @@ class Preset(StrEnum):
     TINY = "tiny"
 
 
+class PersonalPreset(StrEnum):
+    SMALL = "small"
+    TINY = "tiny"
+
+
 class Scatter(StrEnum):
     MIXED = "mixed"
     MILD = "mild"
@@ -41,6 +55,7 @@ DataOption = Annotated[
 ]
 ReviewedOption = Annotated[bool, typer.Option("--reviewed", help="Use the approved scans and plans in the database.")]
 PresetOption = Annotated[Preset, typer.Option(help="The paper's network, one for a CPU, or a quick coarse one.")]
+MinutesOption = Annotated[float | None, typer.Option(min=0.01, max=1e6, help="Wall time for the whole command.")]
 StepsOption = Annotated[int | None, typer.Option(min=1, help="Train for this many steps.")]
 
 
@@ -80,6 +95,55 @@ def simulate(
 
 
 @app.command()
+def personalise(
+    plan_dir: Annotated[Path, typer.Argument(help="The planning CT with its structure set.")],
+    out: Annotated[Path, typer.Option(metavar="BUNDLE", help="A new folder for the model.")],
+    minutes: MinutesOption = None,
+    steps: StepsOption = None,
+    reviewed: Annotated[
+        list[Path] | None, typer.Option(metavar="DIR", help="A CBCT with its reviewed contours. May be repeated.")
+    ] = None,
+    start: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A site's U-Net to start from.")] = None,
+    preset: Annotated[PersonalPreset, typer.Option(help="For a CPU, or a quick coarse one.")] = PersonalPreset.SMALL,
+    organ: OrganOption = None,
+    seed: SeedOption = 0,
+    home: HomeOption = None,
+) -> None:
+    """Train one patient's model from their plan. After an interruption, the same command goes on."""
+    deadline = time.monotonic() + 60 * minutes if minutes else None
+    from interfraction.imaging.device import pick_device
+    from interfraction.pipeline.folders import Folder
+    from interfraction.pipeline.plan import prepare_plan
+    from interfraction.protocols import load_protocols
+    from interfraction.reports.losses import loss_files
+    from interfraction.segmentation.personal import can_start_from
+    from interfraction.settings import Home
+    from interfraction.studies import personalising
+    from interfraction.studies.dicom_cohort import reviewed_scan
+    from interfraction.studies.fitting import Options
+    from interfraction.studies.gathering import working_beside
+    from interfraction.training.bundles import read_bundle, require_free
+
+    place = Home(home)
+    protocols, device = load_protocols(place.protocols).values(), pick_device(place.settings.device)
+    require_free(out)
+    with staged_progress() as progress:
+        progress("Reading the plan", 0)
+        folder, base = Folder.read(plan_dir), read_bundle(start) if start else None
+        rtstruct = folder.rtstruct()
+        plan = prepare_plan(folder.series(rtstruct.series_uids), rtstruct, protocols, device, organ_choices(organ))
+        if base and not can_start_from(base, preset):
+            raise InputError(f"--start takes a U-Net or a personal model of preset {preset}.")
+        scans = [reviewed_scan(path, plan.ct, rtstruct, plan.protocol) for path in reviewed or ()]
+        options = Options(plan.protocol, (), preset.value, (), steps, seed, device)
+        with working_beside(out) as work:
+            manifest = personalising.personalise(
+                plan, scans, base, options, work, out, deadline, progress, lambda run: loss_files(run.losses)
+            )
+    print(f"{out}: {manifest['training']['steps']} steps, for {plain(', '.join(manifest['organs']))}.")
+
+
+@app.command()
 def train(
     kind: Annotated[Kind, typer.Argument(help="The network.")],
     site: SiteOption,
@@ -87,7 +151,7 @@ def train(
     data: DataOption = None,
     reviewed: ReviewedOption = False,
     preset: PresetOption = Preset.SMALL,
-    minutes: Annotated[float | None, typer.Option(min=0.01, max=1e6, help="Wall time for the whole command.")] = None,
+    minutes: MinutesOption = None,
     steps: StepsOption = None,
     domains: Annotated[
         str | None, typer.Option(metavar="LIST", help="Some of cbct,ct,pseudo. Default: the preset's.")

@@ -8,6 +8,7 @@ from sqlalchemy import delete, select
 
 from interfraction.db.database import Database
 from interfraction.db.models import Patient, Result, Scan, Series, StoredObject
+from interfraction.db.personal import sweep
 from interfraction.db.views import find_patient
 from interfraction.dicom.files import parse, parsing
 from interfraction.dicom.header import text
@@ -16,7 +17,7 @@ from interfraction.pipeline.layout import RTSTRUCT
 
 
 def erase_patient(database: Database, dicom_id: str) -> int:
-    """Remove a patient's rows, archived objects and results, and return the number of objects."""
+    """Remove a patient's rows, archived objects, results and personal models, and return the number of objects."""
     home = database.home
     with FileLock(home.run / "erase.lock"), database.write() as session:
         patient_id = find_patient(session, dicom_id).id
@@ -35,6 +36,10 @@ def erase_patient(database: Database, dicom_id: str) -> int:
             shutil.rmtree(folder)
         session.execute(delete(StoredObject).where(StoredObject.digest.in_(strays)))
         session.execute(delete(Patient).filter_by(id=patient_id))
+    sweep(database)
+    # Retraining keeps copies of scans, and makes those that it still needs again.
+    for cases in home.training.glob("site/*/cases"):
+        shutil.rmtree(cases, ignore_errors=True)
     database.forget_deleted()
     return len(digests)
 

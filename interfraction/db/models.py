@@ -36,6 +36,15 @@ class DeliveryState(StrEnum):
     CANCELLED = "cancelled"
 
 
+class ModelState(StrEnum):
+    TRAINING = "training"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    PROPOSED = "proposed"
+    PROMOTED = "promoted"
+    ROLLED_BACK = "rolled back"
+
+
 class Utc(TypeDecorator[datetime]):
     """A moment by our own clock. Times from DICOM have no zone, and are stored as they are."""
 
@@ -206,6 +215,7 @@ class Plan(Base):
     course: Mapped[Course] = relationship(back_populates="plans")
     structure_set: Mapped[StructureSet] = relationship()
     series: Mapped[Series] = relationship()
+    personal_models: Mapped[list["PersonalModel"]] = owned(back_populates="plan", order_by="PersonalModel.id")
 
 
 class Fraction(Base):
@@ -377,3 +387,44 @@ class Pull(Base):
     finished_at: Mapped[datetime] = mapped_column(Utc)
     objects: Mapped[int]
     problem: Mapped[str | None]
+
+
+class SiteModel(Base):
+    """A model that was trained on a site's patients."""
+
+    __tablename__ = "site_models"
+
+    site: Mapped[str]
+    kind: Mapped[str]
+    state: Mapped[str] = mapped_column(default=ModelState.TRAINING)
+    reason: Mapped[str | None]
+    label: Mapped[str | None]  # as results name it
+    folder: Mapped[str]
+    inputs: Mapped[str]  # a hash of the scans for its training and its gate
+    trained_on: Mapped[list[Any]] = mapped_column(deferred=True)  # a hash of each
+    rival_id: Mapped[int | None]  # the model in use that the gate compared it with
+    gate: Mapped[list[Any]] = mapped_column(default=list)
+    begun_at: Mapped[datetime] = mapped_column(Utc, default=now)
+    promoted_by: Mapped[str | None]
+    promoted_at: Mapped[datetime | None] = mapped_column(Utc)
+    rolled_back_by: Mapped[str | None]
+    rolled_back_at: Mapped[datetime | None] = mapped_column(Utc)
+
+
+class PersonalModel(Base):
+    """A model of one plan, owed or trained."""
+
+    __tablename__ = "personal_models"
+
+    plan_id: Mapped[int] = owner("plans")
+    plan_key: Mapped[str]  # a hash of the CT and contours that it learns from
+    reviews: Mapped[dict[str, Any]]  # the digest of each reviewed set that it learns from, by series
+    state: Mapped[str] = mapped_column(index=True, default=State.QUEUED)
+    reason: Mapped[str | None]
+    label: Mapped[str | None]
+    folder: Mapped[str]
+    started_from: Mapped[int | None]  # a site model
+    heartbeat_at: Mapped[datetime] = mapped_column(Utc, default=now)
+    attempts: Mapped[int] = mapped_column(default=0)
+
+    plan: Mapped[Plan] = relationship(back_populates="personal_models")

@@ -5,12 +5,15 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import ColumnElement, and_, or_, select, update
 
 from interfraction.db.database import Database, Session
 from interfraction.db.models import Scan, Series, State, StoredObject, now
+from interfraction.db.personal import best_for
+from interfraction.db.registry import models_of
 
 HEARTBEAT = timedelta(seconds=2)
 DEAD_AFTER = timedelta(seconds=12)
@@ -30,6 +33,7 @@ class Job:
     reg: str | None
     organ_choices: dict[str, Any]
     same_patient: bool
+    models: tuple[Path, ...]  # the personal model and the site's, as far as there are any
 
 
 def _dead() -> ColumnElement[bool]:
@@ -71,6 +75,17 @@ def is_queued(database: Database, scan_id: int) -> bool:
         return session.scalar(select(Scan.state).filter_by(id=scan_id)) == State.QUEUED
 
 
+def is_busy(database: Database) -> bool:
+    """Whether a scan is arriving, waiting for a worker or running. One left so for minutes has no worker."""
+    lately = now() - timedelta(minutes=2)
+    arriving = and_(Scan.state == State.RECEIVING, Series.received_at > now() - DEAD_AFTER)
+    waiting = and_(Scan.state == State.QUEUED, or_(Scan.submitted_at > lately, Series.received_at > lately))
+    running = and_(Scan.state == State.RUNNING, Scan.heartbeat_at > lately)
+    unfinished = select(Scan.id).join(Series).where(Scan.state.in_((State.RECEIVING, State.QUEUED, State.RUNNING)))
+    with database.read() as session:
+        return session.scalar(unfinished.where(or_(arriving, waiting, running)).limit(1)) is not None
+
+
 def claim(database: Database, scan_id: int) -> Job | None:
     """Start a run, unless the scan is no longer queued: it may have been submitted twice."""
     with database.write() as session:
@@ -79,6 +94,9 @@ def claim(database: Database, scan_id: int) -> Job | None:
             return None
         scan.move_to(State.RUNNING)
         scan.ticket, scan.heartbeat_at = uuid.uuid4().hex, now()
+        home, own = database.home, best_for(session, scan.plan, scan.series_id)
+        models = [home.personal_models / own.folder] if own else []
+        models += [home.site_models / model.folder for model in models_of(session, scan.plan.course).values()]
         return Job(
             scan_id=scan.id,
             ticket=scan.ticket,
@@ -88,6 +106,7 @@ def claim(database: Database, scan_id: int) -> Job | None:
             reg=scan.reg.digest if scan.reg else None,
             organ_choices=scan.plan.organ_choices,
             same_patient=scan.same_patient,
+            models=tuple(models),
         )
 
 

@@ -69,11 +69,15 @@ def remark_on(version: Version, scan: Scan, protocols: Sequence[Protocol]) -> st
     return f"Differs from the automatic contours in {', '.join(changed)}." if changed else "As the automatic contours."
 
 
+def checked_name(by: str) -> str:
+    if not (0 < len(by := by.strip()) <= 64 and by.isprintable() and "\\" not in by):
+        raise InputError("A reviewer's name is 1 to 64 characters, with no backslash.")
+    return by
+
+
 def approve(database: Database, scan_id: int, by: str, number: int | None = None) -> None:
     """Make a version the truth for its scan, in place of any other. With no number, there must be only one."""
-    by = by.strip()
-    if not (0 < len(by) <= 64 and by.isprintable() and "\\" not in by):
-        raise InputError("A reviewer's name is 1 to 64 characters, with no backslash.")
+    by = checked_name(by)
     with database.write() as session:
         scan = find_scan(session, scan_id)
         if scan.result is None:

@@ -5,7 +5,11 @@ import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import lru_cache
+from pathlib import Path
+
+import torch
 
 from interfraction.db import Database, DatabaseError, work
 from interfraction.db.models import State
@@ -18,11 +22,13 @@ from interfraction.durable import sync_tree
 from interfraction.errors import InputError, log_fault
 from interfraction.imaging.device import pick_device
 from interfraction.pipeline import stages
-from interfraction.pipeline.engines import Engine, site_engines
+from interfraction.pipeline.engines import Engine, Method, engine_of, site_engines
+from interfraction.pipeline.hybrid import shapes_to_carry
 from interfraction.pipeline.outputs import write_result
 from interfraction.pipeline.plan import Plan, prepare_plan
 from interfraction.pipeline.synthetic import Synthetic
 from interfraction.protocols import load_protocols
+from interfraction.qa.findings import Finding, Severity
 from interfraction.settings import Home
 
 logger = logging.getLogger(__name__)
@@ -32,6 +38,7 @@ class FractionRun:
     """Carries volumes from step to step. It is no dataclass, or Prefect would walk through every value in it."""
 
     _aligned: stages.Aligned
+    _findings: tuple[Finding, ...]
     _synthetic: Synthetic
     _contoured: stages.Contoured
 
@@ -79,15 +86,23 @@ class FractionRun:
         plan = _plan(home, job.ct, job.structure_set, tuple(job.organ_choices.items()))
         regs = [read_reg(read_archived(home, job.reg))] if job.reg else []
         cbct = read_series(read_archived(home, digest) for digest in job.cbct)
-        self._aligned = stages.align(
-            plan, cbct, regs, job.same_patient, engines(home).get(plan.protocol.site, stages.PLAN_ONLY)
-        )
+        engine, self._findings = engines(home).get(plan.protocol.site), ()
+        if engine is None:
+            try:
+                engine = _hybrid(job.models, plan.device)
+                shapes_to_carry(plan, engine.advisers)
+            except InputError as error:  # a scan never waits for a model
+                message = f"The plan alone was used. {error}"
+                engine, self._findings = stages.PLAN_ONLY, (Finding("model_unusable", Severity.WARNING, message),)
+        self._aligned = stages.align(plan, cbct, regs, job.same_patient, engine)
 
     def _synthesise(self) -> None:
         self._synthetic = stages.synthesise(self._aligned)
 
     def _contour(self) -> None:
-        self._contoured = stages.contour(self._aligned, self._synthetic)
+        contoured = stages.contour(self._aligned, self._synthetic)
+        findings = sorted((*contoured.findings, *self._findings), key=lambda finding: -finding.severity)
+        self._contoured = replace(contoured, findings=tuple(findings))
 
     def _store(self) -> None:
         folder = self.database.home.results / self.job.ticket
@@ -104,6 +119,11 @@ class FractionRun:
 @lru_cache(maxsize=1)
 def engines(home: Home) -> dict[str, Engine]:
     return site_engines(home, pick_device(home.settings.device))
+
+
+@lru_cache(maxsize=2)
+def _hybrid(models: tuple[Path, ...], device: torch.device) -> Engine:
+    return engine_of(Method.DEFORMABLE, models, device, hybrid=True)
 
 
 @lru_cache(maxsize=2)

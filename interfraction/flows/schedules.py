@@ -1,18 +1,22 @@
 """Flows that run by the clock, as Prefect deployments."""
 
 import logging
+import os
 from collections.abc import Callable
 from typing import Any
 
-from prefect import flow, get_client, serve
+from filelock import FileLock, Timeout
+from prefect import Flow, flow, get_client, serve
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 from tzlocal import get_localzone_name
 
+from interfraction.db.candidates import unfinished
 from interfraction.db.pulls import note_pull
 from interfraction.dicom_node.pulling import pull_on_treatment
 from interfraction.errors import log_fault
 from interfraction.flows.context import StoppedError, database
+from interfraction.protocols import load_protocols
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +24,10 @@ logger = logging.getLogger(__name__)
 @flow(name="pull", persist_result=False)
 def pull_flow(peer: str) -> None:
     try:
-        succeeded = not pull_on_treatment(database(), peer).problems
+        with FileLock(database().home.run / f"pull-{peer}.lock", blocking=False):
+            succeeded = not pull_on_treatment(database(), peer).problems
+    except Timeout:  # the last one is still at it
+        return
     except Exception as error:  # Prefect would store its message
         log_fault(logger, f"Pulling from {peer}", error)
         note_pull(database(), peer, 0, f"{type(error).__name__}; see the scheduler's log.")
@@ -29,20 +36,40 @@ def pull_flow(peer: str) -> None:
         raise StoppedError("See `interfraction status`.")
 
 
+@flow(name="retrain", persist_result=False)
+def retrain_flow() -> None:
+    os.nice(19)  # each run has a process of its own
+    from interfraction.studies.lessons import yielding
+    from interfraction.studies.retraining import retrain
+
+    try:
+        protocols = list(load_protocols(database().home.protocols).values())
+        list(retrain(database(), protocols, yielding(database())))
+    except Exception as error:
+        log_fault(logger, "Retraining", error)
+    else:
+        return
+    raise StoppedError("See the scheduler's log.")
+
+
 def serve_schedules(on_ready: Callable[[], None]) -> None:
+    def by_clock(job: Flow[..., None], name: str, cron: str, **parameters: str) -> Any:
+        schedule = Cron(cron, timezone=get_localzone_name())
+        return job.to_deployment(
+            name, schedule=schedule, parameters=parameters, entrypoint_type=EntrypointType.MODULE_PATH
+        )
+
+    settings = database().home.settings
+    deployments = [
+        by_clock(pull_flow, name, peer.pull, peer=name) for name, peer in settings.peers.items() if peer.pull
+    ]
     with get_client(sync_client=True) as client:
         # Settings may have changed, and runs that were missed need no catching up one by one.
         for old in client.read_deployments():
             client.delete_deployment(old.id)
-    deployments: list[Any] = [
-        pull_flow.to_deployment(
-            name,
-            schedule=Cron(peer.pull, timezone=get_localzone_name()),
-            parameters={"peer": name},
-            entrypoint_type=EntrypointType.MODULE_PATH,
-        )
-        for name, peer in database().home.settings.peers.items()
-        if peer.pull
-    ]
+        if settings.learning.retrain != "never":
+            deployments.append(by_clock(retrain_flow, "scheduled", settings.learning.retrain))
+            if unfinished(database()):
+                client.create_flow_run_from_deployment(deployments[-1].apply())
     on_ready()
-    serve(*deployments, print_starting_message=False, limit=1)
+    serve(*deployments, print_starting_message=False, limit=len(deployments) + 1)

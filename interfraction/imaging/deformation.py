@@ -54,6 +54,23 @@ class Deformation:
     def warp(self, values: Tensor, source: Grid, target: Grid, outside: float | None = None) -> Tensor:
         return sample(values, self.coordinates(source, target), outside)
 
+    def pull_back(self, values: Tensor, source: Grid, target: Grid, outside: float | None = None) -> Tensor:
+        """The inverse of `warp`: values in the scan, on a grid in the plan."""
+        placed = lattice(target.shape, tensor(np.linalg.inv(self.rigid) @ target.affine, values.device))
+
+        def read(image: Tensor, grid: Grid, points_mm: Tensor, beyond: float | None) -> Tensor:
+            matrix = tensor(to_unit_cube(grid), image.device)
+            return sample(
+                image,
+                torch.einsum("ij,jzyx->izyx", matrix[:3, :3], points_mm) + matrix[:3, 3, None, None, None],
+                beyond,
+            )
+
+        points_mm = placed.clone()
+        for _ in range(25):  # short steps, which settle even where tissue has shrunk to a third
+            points_mm.lerp_(placed - read(self.field_mm, self.grid, points_mm, None), 0.35)
+        return read(values, source, points_mm, outside)
+
     def jacobian(self) -> Tensor:
         """Planned volume over today's volume, at each point of the field. Zero or less is a fold."""
         per_index = torch.stack(torch.gradient(self.field_mm, dim=(3, 2, 1)), dim=1)

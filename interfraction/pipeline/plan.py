@@ -1,5 +1,6 @@
 """A plan: a CT with its structure set, and everything that can be worked out before any scan arrives."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -8,6 +9,7 @@ import torch
 
 from interfraction.dicom.rtstruct import RtStruct, require_drawn_on
 from interfraction.dicom.series import Series
+from interfraction.dicom.slices import digest_of
 from interfraction.errors import InputError
 from interfraction.protocols import Matched, Protocol, Role, match_structures
 from interfraction.registration.rigid import Detail
@@ -23,6 +25,15 @@ class Plan:
     not_contoured: tuple[str, ...]  # ROIs that the plan names and does not draw
     working: Working
     detail: Detail
+    contours_digest: str = ""
+
+    @property
+    def keys(self) -> tuple[str, str]:
+        """Of the patient with their planning CT, and of its contours as they are matched. Neither shows who it is."""
+        names = sorted((matched.name, matched.planned_name) for matched, _ in self.structures)
+        parts = (self.ct.header.identity.patient_id, digest_of(self.ct.slices)), (self.contours_digest, names)
+        patient, contours = (hashlib.sha256(repr(part).encode()).hexdigest() for part in parts)
+        return patient, contours
 
     @property
     def device(self) -> torch.device:
@@ -55,7 +66,7 @@ def prepare_plan(
     structures.sort(key=lambda pair: (list(Role).index(pair[0].role), [*order, pair[0].name].index(pair[0].name)))
     working = Working.of_planning_ct(ct.volume, device)
     empty = tuple(item.name for item in rtstruct.structures.structures if not item.contours)
-    return Plan(ct, protocol, tuple(structures), empty, working, Detail.of(working))
+    return Plan(ct, protocol, tuple(structures), empty, working, Detail.of(working), rtstruct.structures.digest)
 
 
 def bare_plan(ct: Series, protocol: Protocol, device: torch.device) -> Plan:

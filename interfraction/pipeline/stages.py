@@ -13,6 +13,7 @@ from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import Array, Volume
 from interfraction.imaging.structures import Structure
 from interfraction.pipeline.engines import Engine, Method
+from interfraction.pipeline.hybrid import deform, shapes_to_carry
 from interfraction.pipeline.modelled import against_registration, draw, judge_alone
 from interfraction.pipeline.plan import Plan
 from interfraction.pipeline.scan_checks import check_scan
@@ -22,7 +23,7 @@ from interfraction.qa.action_levels import Measured, check_levels
 from interfraction.qa.findings import Finding, Severity
 from interfraction.qa.metrics import compare, volume_and_centroid
 from interfraction.registration.checks import Quality, assess, judge, unfold
-from interfraction.registration.deformable import FIELD_MM, Tissue, register
+from interfraction.registration.deformable import FIELD_MM
 from interfraction.registration.match import Match, Source, settle_match
 from interfraction.registration.mattes import mattes_rigid
 from interfraction.registration.morphons import morphons
@@ -30,7 +31,8 @@ from interfraction.registration.rigid import Detail
 from interfraction.registration.shading import Shading
 from interfraction.registration.trust import with_plan_as_guide
 from interfraction.registration.working import WorkingCbct
-from interfraction.segmentation.propagate import carry
+from interfraction.segmentation.confidence import LEAST_IOU, Signs, expected_iou
+from interfraction.segmentation.propagate import Shape, carry
 from interfraction.segmentation.segmenter import Segmenter
 from interfraction.synthesis import plan_guided
 from interfraction.synthesis.plan_guided import DayChanges, find_changes
@@ -49,6 +51,8 @@ class Aligned:
     changes: DayChanges
     quality: Quality
     engine: Engine
+    shapes: dict[str, Shape]  # to carry
+    signs: dict[str, Signs]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +71,7 @@ def align(
     With `same_patient`, a person has vouched for the headers; the anatomy must still match.
     """
     engine.require_for(plan.protocol, "the plan")
+    shapes = shapes_to_carry(plan, engine.advisers)
     if not same_patient:
         cbct.header.identity.require_same(plan.ct.header.identity, "The scan", "the plan")
     if cbct.header.is_ours:
@@ -75,25 +80,21 @@ def align(
     working = WorkingCbct.of(cbct.volume, plan.device)
     detail = Detail.of(working)
     match = settle_match(detail, plan.detail, given)
-    tissues = [
-        Tissue(shape.occupancy, shape.grid, matched.organ.stiffness, matched.organ.mobile)
-        for matched, shape in plan.structures
-        if matched.role in (Role.ORGAN, Role.TARGET)
-    ]
     working = with_plan_as_guide(working, plan.working, match.on_bone)
     start = Deformation.none(match.on_bone, working.grid.with_spacing(FIELD_MM), plan.device)
     if engine.method is Method.DEFORMABLE:
-        deformation, corrected_hu = register(working, plan.working, start, tissues, plan.protocol.stiffness)
+        found = deform(plan, shapes, cbct.volume, working, start, engine.advisers)
+        deformation, corrected_hu, signs = found.deformation, found.corrected_hu, found.signs
     else:
         deformation = replace(start, rigid=mattes_rigid(working, plan.working, match.matrix))
         if engine.method is Method.MORPHONS:
             deformation = morphons(working, plan.working, deformation)
-        corrected_hu = Shading(working).corrected(plan.working, deformation)
+        corrected_hu, signs = Shading(working).corrected(plan.working, deformation), {}
     # The scan stays placed by its treatment match, against which changes are measured, whatever the method finds.
     deformation, folded = unfold(deformation.rebased(match.matrix))
     quality = assess(deformation, folded, working, detail, plan.working)
     changes = find_changes(working, corrected_hu, plan.working, deformation)
-    return Aligned(plan, cbct, working, match, deformation, changes, quality, engine)
+    return Aligned(plan, cbct, working, match, deformation, changes, quality, engine, shapes, signs)
 
 
 def synthesise(aligned: Aligned) -> Synthetic:
@@ -115,17 +116,21 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
     structures, planned, measured = [], [], []
     for matched, shape in plan.structures:
         today = carry(
-            shape,
+            aligned.shapes[matched.name],
             rigid if matched.role is Role.AID else aligned.deformation,
             *where,
             clip=matched.is_measured,
             change=(changes.outline_change, changes.grid) if matched.role is Role.BODY else None,
         )
-        iou = None
+        signs = aligned.signs.get(matched.name)
+        iou = expected_iou(signs) if signs and today.structure.contours else None
         if matched.role is Role.ORGAN and matched.name in drawn:
-            iou = drawn[matched.name].predicted_iou
+            iou = drawn[matched.name].predicted_iou if drawn[matched.name].volume_cc else iou
             today, doubts = against_registration(drawn[matched.name], today, grid)
             findings += doubts
+        elif iou is not None and iou < LEAST_IOU and matched.role is not Role.OTHER:
+            message = f"{matched.name} may be wrong (confidence {iou:.2f}); review it."
+            findings.append(Finding("doubtful_contour", Severity.WARNING, message, matched.name))
         structure, change = today.structure, None
         if matched.is_measured:
             planned.append(carry(shape, rigid, *where).structure)

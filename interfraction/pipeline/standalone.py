@@ -64,6 +64,8 @@ def contour_by_model(
 ) -> dict[str, Any]:
     """Write what the networks can make with no plan. With `trust_site`, the scan's word for its site is not read."""
     _require_free(out)
+    if engine.advisers:
+        raise InputError("A personal model works with its patient's plan; give --plan.")
     model, cbct, synthetic = engine.segmenter or engine.synthesiser, Folder.read(cbct_path).series(), None
     assert model
     if not trust_site and (named := site_of(cbct, protocols)):

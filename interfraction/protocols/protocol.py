@@ -18,6 +18,8 @@ class Organ:
     parts: tuple[str, ...] = ()  # the organs that it is drawn in place of
     stiffness: float = 1.0  # resistance to deformation, relative to the tissue around it
     mobile: bool = True  # whether the finest levels of registration must cover it
+    airless: bool = False  # whether it never holds gas
+    fills: bool = False  # whether it fills and empties, so that a network may steer the deformation by it
     volume_loss_percent: Levels | None = None
     volume_gain_percent: Levels | None = None
     shift_mm: Levels | None = None
@@ -49,6 +51,8 @@ _ORGAN_KEYS: dict[str, Rule] = {
     "colour": (lambda v: _list_of(v, int, 3) and min(v) >= 0 and max(v) < 256, "[red, green, blue], from 0 to 255"),
     "stiffness": _STIFFNESS,
     "mobile": (lambda v: isinstance(v, bool), "true or false"),
+    "airless": (lambda v: isinstance(v, bool), "true or false"),
+    "fills": (lambda v: isinstance(v, bool), "true or false"),
     "volume_loss_percent": _LEVELS,
     "volume_gain_percent": _LEVELS,
     "shift_mm": _LEVELS,

@@ -5,13 +5,15 @@ That halves the cost of a step and makes it deterministic on CUDA.
 """
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Grid
-from interfraction.imaging.resample import blur, interpolation_weights, sample, tensor
+from interfraction.imaging.resample import blur, interpolation_weights, resample, sample, tensor, to_unit_cube
 from interfraction.imaging.separable import Band, along_axes
 
 # The loss: log(1 + (d / OUTLIER_HU)^2) of the difference d, less its local mean.
@@ -19,6 +21,7 @@ LOCAL_MEAN_MM, OUTLIER_HU = 20.0, 20.0
 # The penalties, on first and second derivatives of the field.
 STRETCHING, BENDING_MM2 = 0.35, 50.0
 SWELLING = 0.3  # the penalty on a change of volume, for each unit of stiffness above the usual
+SHAPE_HU, SHAPE_BLUR_MM = 40.0, 3.0  # a structure, painted as an image
 FIELD_BLUR = 1.0  # in control spacings
 
 
@@ -72,14 +75,25 @@ class ImageTerm:
         return values.addcmul_(blur(values * self.weight, self.grid, LOCAL_MEAN_MM), self.share, value=-1)
 
 
-def descend(images: ImageTerm, so_far_mm: Tensor, stiffness: Tensor, control: Grid, level: Level) -> Tensor:
+def shape_term(
+    occupancy: Tensor, source: Grid, wanted: Tensor, weight: Tensor, deformation: Deformation, grid: Grid, control: Grid
+) -> ImageTerm:
+    """Draws a planned structure to where it is `wanted`, which is as blurred as SHAPE_BLUR_MM."""
+    padded = source.with_spacing(SHAPE_BLUR_MM)
+    padded = padded.around(padded.corners_mm, 4 * SHAPE_BLUR_MM)
+    moving = SHAPE_HU * blur(resample(occupancy, source, padded, 0), padded, SHAPE_BLUR_MM)
+    coordinates, to_moving = deformation.coordinates(padded, grid), to_unit_cube(padded) @ deformation.rigid
+    return ImageTerm(SHAPE_HU * wanted, moving, weight, coordinates, to_moving, grid, control, has_mean=False)
+
+
+def descend(terms: list[ImageTerm], so_far_mm: Tensor, stiffness: Tensor, control: Grid, level: Level) -> Tensor:
     sigma_mm = FIELD_BLUR * level.control_mm
     between = [_pairs(stiffness, axis).mean(0) * STRETCHING for axis in (-3, -2, -1)]
     solid = (stiffness - stiffness.median()).clamp(min=0) * SWELLING
     raw, momentum, energy = (torch.zeros_like(so_far_mm) for _ in range(3))
     for step in range(1, level.steps + 1):
         update_mm = blur(raw, control, sigma_mm)
-        gradient = images.gradient(update_mm)
+        gradient = reduce(Tensor.add_, (term.gradient(update_mm) for term in terms))
         _add_penalties(gradient, level.remembered * so_far_mm + update_mm, between, level.control_mm)
         _add_volume_penalty(gradient, so_far_mm + update_mm, solid, level.control_mm)
         gradient = blur(gradient, control, sigma_mm)

@@ -9,15 +9,15 @@ from interfraction.imaging.resample import blur, erode, resample
 from interfraction.registration.working import Working, WorkingCbct
 
 SOFT_TISSUE_HU = (-200, 150)
-SMOOTHING_MM, FILLING_MM = 15.0, 30.0
+FILLING_MM = 30.0
 LARGEST_STRETCH = 1.7
 
 
 class Shading:
     """The smooth gain that makes the CBCT's soft tissue as bright as the CT's, refined as the two come into line."""
 
-    def __init__(self, cbct: WorkingCbct) -> None:
-        self._cbct = cbct
+    def __init__(self, cbct: WorkingCbct, smoothing_mm: float = 15.0) -> None:
+        self._cbct, self._smoothing_mm = cbct, smoothing_mm
         self._grid = grid = cbct.grid.with_spacing(4.0)
         usable = erode(cbct.body, cbct.grid, (4, 4, 0)) & (cbct.depth_mm > 3)
         self._density, inside = resample(torch.stack([cbct.hu - AIR_HU, usable.float()]), cbct.grid, grid)
@@ -33,11 +33,11 @@ class Shading:
         gain, tolerances_hu = (torch.ones_like(planned), (400, 200)) if self._gain is None else (self._gain, (200,))
         for tolerance_hu in tolerances_hu:
             agreeing = soft & ((self._density * gain - planned).abs() < tolerance_hu)
-            near = blur(torch.stack([planned, self._density]) * agreeing, self._grid, SMOOTHING_MM)
+            near = blur(torch.stack([planned, self._density]) * agreeing, self._grid, self._smoothing_mm)
             wanted, found = near + 0.02 * blur(near, self._grid, FILLING_MM) + 1e-3
             gain = wanted / found
         self._gain = gain
-        count = blur(agreeing.float(), self._grid, SMOOTHING_MM)
+        count = blur(agreeing.float(), self._grid, self._smoothing_mm)
         mean = wanted / (count + 0.02 * blur(count, self._grid, FILLING_MM) + 1e-6)
         # By regression on the CT, so that neither noise nor misalignment can pass for contrast.
         detail = (planned - mean) * agreeing

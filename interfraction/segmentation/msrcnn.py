@@ -38,7 +38,12 @@ class Proposals:
 class Masks:
     regions: Tensor
     logits: list[Tensor]  # at each voxel of each region
-    scores: Tensor  # the predicted IoU of each mask with its whole organ
+    score_logits: Tensor
+
+    @property
+    def scores(self) -> Tensor:
+        """The predicted IoU of each mask with its whole organ."""
+        return self.score_logits.sigmoid()
 
 
 class MaskScoringRCNN(nn.Module):
@@ -102,7 +107,7 @@ class MaskScoringRCNN(nn.Module):
         chances = [mask.detach().sigmoid() for mask in pasted]
         shown = torch.cat([enlarged(mask[None, None], cubes.shape[1:]) for mask in chances]).to(maps.dtype)
         scores = self.score_head(torch.cat([maps.detach(), shown], 1))[each, organs].float()
-        return Masks(regions, pasted, (scores + torch.stack(list(map(self._first_score, chances)))).sigmoid())
+        return Masks(regions, pasted, scores + torch.stack(list(map(self._first_score, chances))))
 
     def segment(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """The probability (class, z, y, x) of the background and each organ, and each organ's predicted IoU."""
@@ -147,10 +152,11 @@ class CompactMaskScoringRCNN(MaskScoringRCNN):
 
 def consolidate(masks: Masks, chances: Tensor) -> Tensor:
     """Write the mean of an organ's best masks, weighted by their scores, into `chances`. Returns its score."""
-    weights = masks.scores * (masks.scores >= LEAST_SHARE_OF_BEST_SCORE * masks.scores.max())
+    weights = masks.scores.clamp(min=1e-3)
+    weights = weights * (weights >= LEAST_SHARE_OF_BEST_SCORE * weights.max())
     total = torch.zeros_like(chances)
     for region, logits, weight in zip(masks.regions, masks.logits, weights, strict=True):
         chances[boxes.slices(region)] += weight * logits.sigmoid()
         total[boxes.slices(region)] += weight
     chances /= total.clamp_(min=1e-6)
-    return (weights * masks.scores).sum() / weights.sum().clamp(min=1e-6)
+    return (weights * masks.scores).sum() / weights.sum()

@@ -18,6 +18,7 @@ from interfraction.training.precision import mixed_precision
 MATCHING_IOU = 0.5  # the paper's equation 3
 NEAREST_ANCHORS = 6  # match an organ too: in 3D, many a box has no anchor that reaches MATCHING_IOU
 REGIONS = 20  # that the R-CNN head learns from in a step
+FLAT_LOGIT = 6.0
 JITTER = 0.1  # of a true box's sides
 
 
@@ -94,4 +95,6 @@ def _mask_losses(masks: Masks, shares: list[Tensor], as_in_paper: bool) -> dict[
             errors[-1] = errors[-1] + 1 - (2 * (chances * truth).sum() + 1) / (chances.sum() + truth.sum() + 1)
         common = (inside & (truth > 0.5)).sum()
         true_ious.append(common / (inside.sum() + (share > 0.5).sum() - common))
-    return {"mask": torch.stack(errors).mean(), "score": functional.mse_loss(masks.scores, torch.stack(true_ious))}
+    # The first masks are empty. A score that they drove far into the sigmoid's flat end would never come back.
+    stuck = (masks.score_logits.abs() - FLAT_LOGIT).clamp(min=0).mean()
+    return {"mask": torch.stack(errors).mean(), "score": functional.mse_loss(masks.scores, torch.stack(true_ious)) + stuck}

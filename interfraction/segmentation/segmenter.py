@@ -119,20 +119,23 @@ def find_organs(hu: Tensor, grid: Grid, organs: Sequence[str], locator: Runner, 
     """The organs that are there, from HU at the fine network's spacing."""
     level, coarse = tissue_hu(hu), locator.padded(grid.with_spacing(locator.design.spacing_mm))
     rough = locator.chances(locator.design.levelled(resample(hu, grid, coarse, AIR_HU), level)).argmax(0).cpu().numpy()
-    somewhere = np.logical_or.reduce([_main_pieces(rough == k + 1) for k in range(len(organs))])
+    somewhere = np.logical_or.reduce([main_pieces(rough == k + 1) for k in range(len(organs))])
     box = coarse.around_mask(somewhere) if somewhere.any() else grid
     if fine.design.fixed_crop:
         start = np.rint(grid.to_index(box.centre_mm) - (fine.design.patch.size - 1) / 2)
         window = grid.window(start, start + fine.design.patch.size)
     else:
-        window = fine.padded(grid.overlap(grid.around(box.corners_mm, MARGIN_MM)))
+        window = grid.overlap(grid.around(box.corners_mm, MARGIN_MM))
+        # A network that normalises by what it is shown must be shown no less than it was in training.
+        spare = np.maximum(fine.design.patch.size - window.size, 0) * isinstance(fine.network, MaskScoringRCNN)
+        window = fine.padded(window.window(-(spare // 2), window.size + spare - spare // 2))
     seen = torch.full(window.shape, float(AIR_HU), device=hu.device)
     common = grid.overlap(window)
     seen[window.slices_of(common)] = hu[grid.slices_of(common)]
     chances, ious = fine.predict(fine.design.levelled(seen, level))
     labels, found = chances.max(0).indices.byte().cpu().numpy(), {}
     for k, name in enumerate(organs, start=1):
-        if (mask := _main_pieces(labels == k)).any():
+        if (mask := main_pieces(labels == k)).any():
             part = window.around_mask(mask, window.spacing_mm)
             inside = window.overlap(part)
             where = window.slices_of(inside)
@@ -156,7 +159,7 @@ def outline(found: Found, like: Structure, field: FieldOfView, planes_mm: Array)
     return Carried(trace(Volume(share.cpu().numpy(), grid), like, planes_mm), truncated)
 
 
-def _main_pieces(mask: Array) -> Array:
+def main_pieces(mask: Array) -> Array:
     """Without specks. Bowel may truly come in several pieces."""
     if not mask.any():
         return mask

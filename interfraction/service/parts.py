@@ -49,6 +49,14 @@ def _courier(home: Home, on_ready: Callable[[], None]) -> None:
     serve_courier(on_ready)
 
 
+def _trainer(home: Home, on_ready: Callable[[], None]) -> None:
+    configure_prefect(home)
+    from interfraction.flows.personal import serve_trainer
+
+    _wait_for(f"{api_url(home)}/health")
+    serve_trainer(on_ready)
+
+
 def _scheduler(home: Home, on_ready: Callable[[], None]) -> None:
     configure_prefect(home)
     from interfraction.flows.schedules import serve_schedules
@@ -71,13 +79,18 @@ PARTS = {
     "worker": _worker,
     "dashboard": _dashboard,
     "courier": _courier,
+    "trainer": _trainer,
     "scheduler": _scheduler,
 }
 
 
 def parts_needed(home: Home) -> list[str]:
-    peers = home.settings.peers.values()
-    optional = {"courier": any(peer.port for peer in peers), "scheduler": any(peer.pull for peer in peers)}
+    peers, learning = home.settings.peers.values(), home.settings.learning
+    optional = {
+        "courier": any(peer.port for peer in peers),
+        "trainer": learning.personal_steps > 0,
+        "scheduler": any(peer.pull for peer in peers) or learning.retrain != "never",
+    }
     return [name for name in PARTS if optional.get(name, True)]
 
 

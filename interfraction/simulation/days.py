@@ -7,9 +7,10 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from interfraction.imaging.body import lungs_of
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import AIR_HU, Grid
-from interfraction.imaging.resample import blur, dilate, lattice, resample, tensor
+from interfraction.imaging.resample import blur, dilate, erode, lattice, resample, tensor
 from interfraction.simulation.abdomen import paint_abdomen
 from interfraction.simulation.canvas import GUT, Anatomy, Canvas, smooth_noise
 from interfraction.simulation.pelvis import paint_pelvis
@@ -18,7 +19,7 @@ PAINTERS = {"pelvis": paint_pelvis, "pancreas": paint_abdomen}
 GAS_SHARE = {"Rectum": 0.22, "Stomach": 0.12, "Bowel_Large": 0.3, "Bowel_Small": 0.05, GUT: 0.28}
 FILLING_SPREADS = {"Bladder": 0.35, "Rectum": 0.22, "Stomach": 0.25, "Stomach_Duo": 0.2}  # of the volume's logarithm
 BOWEL = ("Bowel_Small", "Bowel_Large", "Duodenum", GUT)
-BOWEL_MOTION_MM = 3.0
+DRIFT_MM, BOWEL_MOTION_MM = 1.5, 3.0
 
 
 def generate_patient(site: str, random: np.random.Generator, device: torch.device, pixel_mm: float = 1.6) -> Anatomy:
@@ -31,17 +32,18 @@ def patient_grid(pixel_mm: float, centre_mm: ArrayLike) -> Grid:
     return Grid.axial(grid.shape, grid.affine[:3, 3] + centre_mm, grid.spacing_mm)
 
 
-def random_day(anatomy: Anatomy, random: np.random.Generator, weight_mm: float = 0.0) -> Anatomy:
-    spreads = {name: spread for name, spread in FILLING_SPREADS.items() if name in anatomy.structures}
+def random_day(anatomy: Anatomy, random: np.random.Generator, weight_mm: float = 0.0, variety: float = 1.0) -> Anatomy:
+    """`variety` scales every change."""
+    spreads = {name: variety * spread for name, spread in FILLING_SPREADS.items() if name in anatomy.structures}
     fillings = {name: float(np.exp(spread * np.clip(random.normal(-0.2), -2, 1.6))) for name, spread in spreads.items()}
-    return another_day(anatomy, fillings, random, weight_mm=weight_mm)
+    return another_day(anatomy, fillings, random, variety * DRIFT_MM, weight_mm)
 
 
 def another_day(
     anatomy: Anatomy,
     fillings: Mapping[str, float],
     random: np.random.Generator,
-    drift_mm: float = 1.5,
+    drift_mm: float = DRIFT_MM,
     weight_mm: float = 0.0,
 ) -> Anatomy:
     """Scale some organs' volumes by about the factors given, and let soft tissue drift and bowel wander.
@@ -101,6 +103,21 @@ def with_gas(anatomy: Anatomy, random: np.random.Generator) -> Anatomy:
             level = pockets[lumen > 0.5].quantile(max(1 - GAS_SHARE[name] * random.uniform(0.1, 1.7) ** 2, 0))
             hu[part] += (AIR_HU - hu[part]) * lumen * ((pockets - level) * 5 + 0.5).clamp(0, 1)
     return Anatomy(hu, anatomy.structures, grid)
+
+
+def with_other_contents(anatomy: Anatomy, random: np.random.Generator) -> Anatomy:
+    """A real CT's gas and contrast are of its own day. Much of the gas goes, and where it lay there may be new."""
+    grid, hu, body = anatomy.grid, anatomy.hu.clone(), anatomy.structures["BODY"] > 0.5
+    gas = erode(body, grid, (8, 8, 0)) & (hu < -300) & ~lungs_of(hu, body, grid)
+    gut = dilate(gas, grid, 3)
+    gone = gut & (smooth_noise(grid, 40, 1, random, hu.device)[0] < random.uniform(0, 3))
+    hu[gone & (hu < 0)] = random.uniform(-30, 30)
+    for name in FILLING_SPREADS.keys() & anatomy.structures.keys() if random.random() < 0.5 else ():
+        hu.lerp_(
+            torch.full_like(hu, 10.0 if name == "Bladder" else 25.0),
+            (4 * blur(anatomy.structures[name], grid, 2) - 2.4).clamp(0, 1),
+        )
+    return Anatomy(hu, anatomy.structures | {GUT: dilate(gut, grid, 3).float()}, grid)
 
 
 def _outflow(source: Tensor, grid: Grid) -> Tensor:

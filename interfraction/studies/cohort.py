@@ -23,6 +23,7 @@ class Planned:
     ct: Series
     rtstruct: RtStruct | None
     regs: Sequence[Reg]
+    same_patient: bool = False  # a person has vouched for it
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,16 @@ class Paired:
     where: str  # for a message
     load: Callable[[], Planned]
     is_cbct = True
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A reviewed CBCT, as a test of the whole engine."""
+
+    source: Source
+    edited: frozenset[str]  # the organs that a person drew or changed
+    organ_choices: dict[str, str]
+    personal: Path | None  # the model from its plan alone
 
 
 def key_of(*parts: object) -> str:

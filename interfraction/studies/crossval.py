@@ -79,7 +79,9 @@ def _score_scan(
         rtstruct = planned().rtstruct
         assert rtstruct
         plan = prepare_plan(planned().ct, rtstruct, [options.protocol], options.device)
-        contoured = stages.contour(stages.align(plan, planned().cbct, planned().regs, engine=Engine(method)))
+        contoured = stages.contour(
+            stages.align(plan, planned().cbct, planned().regs, planned().same_patient, Engine(method))
+        )
         return {structure.name: structure for structure in contoured.structures}, {}
 
     jobs: list[tuple[Row, str, Callable[[], Contours]]] = [

@@ -10,7 +10,7 @@ from pathlib import Path
 from interfraction.dicom.files import naming, read_file, read_files
 from interfraction.dicom.header import Header, Kind, read_header, text
 from interfraction.dicom.reg import Reg, read_reg
-from interfraction.dicom.rtstruct import read_rtstruct, require_drawn_on
+from interfraction.dicom.rtstruct import RtStruct, read_rtstruct, require_drawn_on
 from interfraction.dicom.series import Series, read_series
 from interfraction.errors import InputError
 from interfraction.imaging.grid import Volume
@@ -75,6 +75,24 @@ def dicom_pairs(folder: Path, protocol: Protocol, others: Sequence[Protocol], no
                 key = key_of([(item.header.series_uid, stamps(item.files)) for item in (scan, *found)])
                 pairs.append(Paired(patient, key, str(scan.files[0].parent), partial(_planned, scan, found, regs)))
     return pairs
+
+
+def reviewed_scan(folder: Path, ct: Series, plan: RtStruct, protocol: Protocol) -> Source:
+    """The one contoured CBCT in a folder, with a plan that is known."""
+    found = [(scan, regs) for _, own, regs in _patients(folder, protocol) for scan in own if scan.sets]
+    if len(found) != 1:
+        raise InputError(
+            f"{folder} must hold one CBCT with its reviewed contours, and holds {len(found)}. "
+            "Our own contours count only once they are approved."
+        )
+    ((scan, regs),) = found
+    digest, path, organs = scan.labels
+
+    def with_plan() -> Planned:
+        return Planned(scan.series(), ct, plan, [read_reg(read_file(file)) for file in regs])
+
+    key, load = key_of(scan.header.series_uid, digest, stamps(scan.files)), partial(_load, scan, protocol)
+    return Source(scan.header.identity.patient_id, True, organs, key, str(path), load, with_plan)
 
 
 def _patients(folder: Path, protocol: Protocol) -> list[tuple[str, list[_Scan], list[Path]]]:

@@ -21,7 +21,7 @@ def aligned_pair(source: Paired, protocol: Protocol, device: torch.device) -> Al
     planned = source.load()
     ct, rtstruct = planned.ct, planned.rtstruct
     plan = prepare_plan(ct, rtstruct, [protocol], device) if rtstruct else bare_plan(ct, protocol, device)
-    aligned = align(plan, planned.cbct, planned.regs)
+    aligned = align(plan, planned.cbct, planned.regs, planned.same_patient)
     for finding in (*judge(aligned.quality), *aligned.match.findings):
         if finding.severity is Severity.ACTION:
             raise InputError(finding.message)

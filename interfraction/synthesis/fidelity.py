@@ -16,10 +16,11 @@ from interfraction.registration.shading import Shading
 from interfraction.registration.working import Working, WorkingCbct
 
 RIM_MM = 12.0  # of the field of view, where truncation spoils the CBCT itself
+SHADING_MM = 25.0  # a difference that is broader than this is one of HU, not of anatomy
 EDGE_HU_PER_MM, SAME_EDGE = 12.0, 0.9  # the least slope of an edge, and the least correlation of its two profiles
 MOVED_MM, NEIGHBOURHOOD_MM, FEWEST_EDGES = 3.0, 40.0, 30
 WINDOW_HU = (-600, 400)  # beyond which a CBCT's gas and bone are not to be believed
-OTHER_KIND_HU, OTHER_TISSUE_HU = 300.0, 100.0  # gas or bone against soft tissue; fat against an organ
+OTHER_KIND_HU, OTHER_TISSUE_HU = 300.0, 90.0  # gas or bone against soft tissue; fat against an organ
 # Warning and action levels.
 INVENTED_CC, MOVED_SHARE = (15.0, 60.0), (0.05, 0.2)
 
@@ -35,7 +36,7 @@ def fidelity(synthetic_hu: Tensor, cbct: WorkingCbct) -> Fidelity:
     """`synthetic_hu` is on the CBCT's working grid."""
     grid, device = cbct.grid, cbct.hu.device
     still = Deformation.none(np.eye(4), grid.with_spacing(1000), device)
-    today = Shading(cbct).corrected(Working(synthetic_hu, cbct.body, grid), still).clamp_(*WINDOW_HU)
+    today = Shading(cbct, SHADING_MM).corrected(Working(synthetic_hu, cbct.body, grid), still).clamp_(*WINDOW_HU)
     made, seen = synthetic_hu.clamp(*WINDOW_HU), cbct.depth_mm > RIM_MM
     edges = Edges.of(today, grid, seen & dilate(cbct.body, grid, 2), EDGE_HU_PER_MM)
     shifts_mm, correlations = edges.shifts_mm(today, made, grid)

@@ -73,7 +73,8 @@ class Discriminator(nn.Module):
         super().__init__()
         layers: list[nn.Module] = []
         for before, width in pairwise((1, *widths)):
-            layers += [Convolution(before, width, 2), nn.LeakyReLU(0.2, True)]
+            layers += [convolution := Convolution(before, width, 2), nn.LeakyReLU(0.2, True)]
+            nn.init.kaiming_normal_(convolution.weight, 0.2)
         positions = torch.Size(-(-n // 2 ** len(widths)) for n in shape).numel()
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(widths[-1] * positions, 1))
 

@@ -82,7 +82,7 @@ PRESETS = {
         Design("compact", (16, 16, 16), (5.0, 5.0, 5.0), (16, 56, 64), (96, 192, 192), True),
         (8, 16, 16, 16, 16, 16),
         _CHANGES,
-        rate=4e-3,
+        rate=2e-3,
         momentum=0.9,
         cycle=0.1,
         adversarial=0.001,

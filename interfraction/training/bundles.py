@@ -68,14 +68,18 @@ def require_free(path: Path) -> None:
 
 
 def write_bundle(
-    path: Path, manifest: Mapping[str, Any], networks: Mapping[str, nn.Module], extras: Mapping[str, str]
+    path: Path,
+    manifest: Mapping[str, Any],
+    networks: Mapping[str, nn.Module | Mapping[str, Tensor]],
+    extras: Mapping[str, str],
 ) -> None:
     """Whole or not at all. `extras` are text files by name."""
     require_free(path)
     folder, digests = Path(tempfile.mkdtemp(prefix=".", dir=path.parent)), {}
     try:
         for name, network in networks.items():
-            content = save({key: value.cpu().contiguous() for key, value in network.state_dict().items()})
+            tensors = network.state_dict() if isinstance(network, nn.Module) else network
+            content = save({key: value.cpu().contiguous() for key, value in tensors.items()})
             (folder / f"{name}.safetensors").write_bytes(content)
             digests[name] = hashlib.sha256(content).hexdigest()
         for name, text in {

@@ -6,43 +6,52 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from interfraction.imaging.body import body_of
-from interfraction.imaging.grid import Grid, Volume
-from interfraction.imaging.resample import resample, tensor
+from interfraction.imaging.grid import AIR_HU, Grid, Volume
+from interfraction.imaging.resample import blur, resample, tensor
 from interfraction.simulation.canvas import Anatomy
-from interfraction.simulation.days import random_day, with_gas
+from interfraction.simulation.days import random_day, with_gas, with_other_contents
 from interfraction.simulation.scanners import in_view, scan_cbct
 from interfraction.training.cases import Case
 
 STEPS_A_RENDERING = 30  # a pseudo-CBCT costs several steps, so each is drawn from many times
 RENDERINGS_IN_USE = 8
+WIDE_VARIETY = 1.5
 
 
 class Feed:
     """`scans` are used as they are, and pseudo-CBCTs are made afresh from the CTs in `to_render`."""
 
-    def __init__(self, scans: Sequence[Path], to_render: Sequence[Path], seed: int, device: torch.device) -> None:
+    def __init__(
+        self, scans: Sequence[Path], to_render: Sequence[Path], seed: int, device: torch.device, personal: bool = False
+    ) -> None:
         self.scans, self.to_render, self.seed, self.device = scans, to_render, seed, device
-        self._rendering = lru_cache(RENDERINGS_IN_USE + 1)(self._render)
+        # One patient's days are all the variety that a personal model has, so it keeps more of them in use.
+        self.personal, self._in_use = personal, RENDERINGS_IN_USE * (4 if personal else 1)
+        self._rendering = lru_cache(self._in_use + 1)(self._render)
 
     def draw(self, step: int, random: np.random.Generator) -> Case:
         choice = int(random.integers(len(self.scans) + len(self.to_render)))
         if choice < len(self.scans):
             return Case.load(self.scans[choice])
         newest = step // STEPS_A_RENDERING + 1
-        return self._rendering(int(random.integers(max(newest - RENDERINGS_IN_USE + 1, 0), newest + 1)))
+        return self._rendering(int(random.integers(max(newest - self._in_use + 1, 0), newest + 1)))
 
     def _render(self, number: int) -> Case:
         lap, place = divmod(number, len(self.to_render))
         order = np.random.default_rng([self.seed, 1, lap]).permutation(len(self.to_render))
         return pseudo_cbct(
-            Case.load(self.to_render[order[place]]), np.random.default_rng([self.seed, 2, number]), self.device
+            Case.load(self.to_render[order[place]]),
+            np.random.default_rng([self.seed, 2, number]),
+            self.device,
+            self.personal,
         )
 
 
-def pseudo_cbct(ct: Case, random: np.random.Generator, device: torch.device) -> Case:
-    """The CT's patient on another day, as a linac would see them."""
+def pseudo_cbct(ct: Case, random: np.random.Generator, device: torch.device, personal: bool = False) -> Case:
+    """The CT's patient on another day, as a linac would see them. If `personal`, more varied and less shaded."""
     length_mm, width_mm = (
         random.uniform(160, 260),
         random.choice([random.uniform(400, 470), random.uniform(260, 400)], p=[0.8, 0.2]),
@@ -56,13 +65,24 @@ def pseudo_cbct(ct: Case, random: np.random.Generator, device: torch.device) -> 
     hu = ct.hu[ct.grid.slices_of(reach)].to(device).float()
     shares = {name: _on(share, ct.window, reach, device) for name, share in zip(ct.organs, ct.shares, strict=True)}
     planned = Anatomy(hu, {"BODY": body_of(hu > -450, reach).float()} | shares, reach)
-    today = with_gas(random_day(planned, random, random.normal(0, 2)), random)
+    planned = with_other_contents(planned, random) if personal else planned
+    today = with_gas(random_day(planned, random, random.normal(0, 2), WIDE_VARIETY if personal else 1), random)
     scan = scan_cbct(today, grid, np.eye(4), random)
-    window = grid.overlap(grid.around(ct.window.corners_mm, 25))
+    window = grid.overlap(grid.around(ct.window.corners_mm, 40 if personal else 25))
     visible = in_view(grid, device)[grid.slices_of(window)]
     moved = {name: resample(today.structures[name], reach, window, 0) * visible for name in ct.organs}
-    return Case.of_tensors(tensor(scan.array, device), grid, moved, window)
+    hu = tensor(scan.array, device)
+    return Case.of_tensors(_unshaded(hu, today, grid) if personal else hu, grid, moved, window)
 
 
-def _on(share: torch.Tensor, window: Grid, grid: Grid, device: torch.device) -> torch.Tensor:
+def _unshaded(hu: Tensor, today: Anatomy, grid: Grid) -> Tensor:
+    """About as well as a plan will correct it."""
+    coarse, true_hu = grid.with_spacing(8.0), resample(today.hu, today.grid, grid, AIR_HU)
+    soft = (true_hu.abs() < 180) & in_view(grid, hu.device)
+    sums = resample((torch.stack([true_hu, hu]) - AIR_HU) * soft, grid, coarse)
+    wanted, found = blur(sums, coarse, 18) + 1
+    return (hu - AIR_HU) * resample(wanted / found, coarse, grid) + AIR_HU
+
+
+def _on(share: Tensor, window: Grid, grid: Grid, device: torch.device) -> Tensor:
     return tensor(Volume(share.cpu().numpy(), window).on(grid), device) / 255

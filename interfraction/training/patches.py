@@ -28,6 +28,7 @@ class Augmentation:
     contrast: float = 0.0  # of its logarithm
     noise_hu: float = 0.0
     tint_hu: float = 0.0  # of each organ by itself
+    lean: bool = True  # whether fat may go missing
 
     def pose(self, patch: Grid, centre_mm: Array, random: np.random.Generator) -> Array:
         """A matrix from a patch that is centred on the origin into its case."""
@@ -100,7 +101,7 @@ def spoil(hu: Tensor, shares: Tensor, grid: Grid, changes: Augmentation, random:
     )
     slow, blobs = smooth_noise(grid, 90, 1, random, hu.device)[0], smooth_noise(grid, 35, 1, random, hu.device)[0]
     # In a lean patient the fat that parts one organ from the next is missing.
-    lean = (blobs - random.uniform(0, 2)).clamp(0, 0.5) * 2 * (hu > -200)
+    lean = (blobs - random.uniform(0, 2)).clamp(0, 0.5) * (2 * changes.lean) * (hu > -200)
     hu = torch.lerp(hu, hu.clamp(min=random.uniform(-10, 50)), lean)
     shading = random.normal(0, 0.7) + random.uniform() * slow
     contrast = np.exp(random.uniform(-1, 1) * changes.contrast) - 1

@@ -114,7 +114,7 @@ def test_contours_follow_the_days_organs(device, organ):
     truth = outline(resample(today.structures[organ], today.grid, SCAN.moved(MATCH), 0), SCAN)
     found = compare(deformed(device)[2][organ], truth, SCAN)
     assert found.dice > 0.9
-    assert found.volume_cc == pytest.approx(found.reference_volume_cc, rel=0.12)
+    assert found.volume_cc == pytest.approx(found.reference_volume_cc, rel=0.1)
 
 
 @needs_gpu

@@ -26,6 +26,8 @@ from interfraction.settings import Home, Peer
 from tests.kit.objects import write
 from tests.kit.programs import COMMAND, eventually, free_port
 
+NO_LEARNING = 'personal_steps = 0, retrain = "never"'
+
 
 def contour(case, folder):
     """Run a case as the `contour` command would, and return the folder of its outputs."""
@@ -35,10 +37,13 @@ def contour(case, folder):
 
 
 class Clinic:
-    def __init__(self, path, settings="", port=None):
+    def __init__(self, path, settings="", port=None, learning=None):
+        """Nothing is trained unless `learning` has settings for it."""
         self.port = port or free_port()
         path.mkdir(exist_ok=True)
-        (path / "settings.toml").write_text(f"node.port = {self.port}\n{settings}")
+        (path / "settings.toml").write_text(
+            f"node.port = {self.port}\nlearning = {{{NO_LEARNING if learning is None else learning}}}\n{settings}"
+        )
         self.home = Home(path)
         self.database = Database(self.home)
 
@@ -84,8 +89,8 @@ class Clinic:
 
 
 class Service(Clinic):
-    def __init__(self, path, settings="", command="up", port=None):
-        super().__init__(path, settings, port)
+    def __init__(self, path, settings="", command="up", port=None, learning=None):
+        super().__init__(path, settings, port, learning)
         self.dashboard_port, self.prefect_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.dashboard_port}"
         self.command = command

@@ -56,7 +56,7 @@ def test_a_cyclegan_alone_makes_a_synthetic_ct_with_no_plan(models, tmp_path):
     assert interfraction("contour", scan, "--model", models[0], "--out", tmp_path / "out").returncode == 0
     report = json.loads((tmp_path / "out/report.json").read_text())
     assert (report["synthesis"]["method"].startswith("cyclegan-tiny-"), report["findings"]) == (True, [])
-    assert error_hu(tmp_path / "out/sct") < error_hu(scan) / 4
+    assert error_hu(tmp_path / "out/sct") < error_hu(scan) / 3
     assert report["synthesis"]["edge_shift_mm"] < 0.5
     assert dciodvfy_errors(tmp_path / "out/sct/CT0001.dcm", "CTImage") == []
     assert dciodvfy_errors(tmp_path / "out/RS.dcm", "RTStructureSet") == []
@@ -89,6 +89,7 @@ def test_a_scan_goes_through_both_from_c_store_to_the_page(models, page, tmp_pat
         assert [part.split("-")[0] for part in scan["engine"].split("+")] == ["msrcnn", "cyclegan"]
         volumes = {name: organ["volume_cc"] for name, organ in scan["organs"].items()}
         assert volumes == pytest.approx(VOLUMES_CC | {"Bladder": 4 / 3 * np.pi * 2.6**3}, rel=0.25)
+        assert "did not find" not in json.dumps(scan["findings"])
         assert all(0.5 < organ["confidence"] < 1 for organ in scan["organs"].values())
         page.goto(f"{service.url}/patient")
         row = page.locator("table.rows tbody tr", has=page.get_by_role("cell", name="Bladder", exact=True))

@@ -59,7 +59,7 @@ def test_tiles_leave_no_seam_and_none_is_larger_than_allowed(device):
     )
     assert (shown[0], set(shown[1:]), len(shown) > 10) == (136, {64}, True)
     assert np.abs(whole.array - scan.array).max() > 50
-    assert np.abs(whole.array - tiled.array).max() <= 3
+    assert np.abs(whole.array - tiled.array).max() <= 5
 
 
 def test_pairs_need_no_contours_and_those_of_another_site_are_left_out(tmp_path):

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 from interfraction.db import Database
 from interfraction.db.models import Patient
+from interfraction.db.personal import queue_personal
 from interfraction.dicom_node.linking.accuracy import score_against_reviews
 from interfraction.dicom_node.linking.completeness import close_series
 from interfraction.dicom_node.linking.doses import choose_plan_doses
@@ -50,4 +51,5 @@ def settle(
         choose_plan_doses(database.home, patient, evidence)
         number_fractions(session, patient, plans, evidence)
         score_against_reviews(patient, protocols)
+        queue_personal(session, patient, database.home)
         patient.settle_at = min((s.received_at + quiet for s in patient.series if s.receiving), default=None)

@@ -1,0 +1,100 @@
+"""Commands for the models that the services train."""
+
+import getpass
+import json
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from interfraction.cli.common import (
+    HomeOption,
+    JsonOption,
+    open_database,
+    plain,
+    print_table,
+    protocol_for,
+    staged_progress,
+)
+from interfraction.errors import InputError
+
+app = typer.Typer()
+
+
+class Kind(StrEnum):
+    UNET = "unet"
+    CYCLEGAN = "cyclegan"
+
+
+@app.command()
+def retrain(
+    site: Annotated[str | None, typer.Option(help="Default: every site.")] = None,
+    again: Annotated[bool, typer.Option("--again", help="Train even if nothing is new.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Train each site's models on the database, and gate them, as the schedule does."""
+    from interfraction.protocols import load_protocols
+    from interfraction.studies import retraining
+    from interfraction.studies.lessons import yielding
+
+    database = open_database(home)
+    protocols = [protocol_for(site, database.home)] if site else list(load_protocols(database.home.protocols).values())
+    with staged_progress() as progress:
+        outcomes = list(retraining.retrain(database, protocols, yielding(database, progress), again))
+    print("\n".join(map(plain, outcomes)))
+
+
+@app.command()
+def models(
+    number: Annotated[int | None, typer.Argument(min=1, max=2**31 - 1, help="Show this model's gate.")] = None,
+    promote: Annotated[bool, typer.Option("--promote", help="Put that model into use, for new courses.")] = False,
+    rollback: Annotated[str | None, typer.Option(metavar="SITE", help="Withdraw a site's model in use.")] = None,
+    kind: Annotated[Kind, typer.Option(help="Which one to withdraw.")] = Kind.UNET,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. Default: your login name.")] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
+    """List the site and personal models, or promote or roll back a site's."""
+    from interfraction.db import model_views, registry
+    from interfraction.dicom_node.reviewing import checked_name
+
+    if (promote and (rollback or not number)) or (rollback and number):
+        raise InputError("Give a model's number with --promote, or a site with --rollback.")
+    database, name = open_database(home), checked_name(getpass.getuser() if by is None else by)
+    if promote and number:
+        registry.promote(database, number, name)
+    if rollback:
+        number, earlier = registry.roll_back(database, rollback, kind, name)
+        typer.echo(
+            f"Model {number} is withdrawn, and {f'model {earlier}' if earlier else 'none'} is in use.", err=as_json
+        )
+    listed = model_views.listing(database, number)
+    if as_json:
+        print(json.dumps(listed, indent=1))
+        return
+    print_table(
+        ("Model", "Site", "Name", "State", "In use", "Outcome"),
+        ((m["model"], m["site"], m["label"], m["state"], "yes" * m["in_use"], m["reason"]) for m in listed["site"]),
+    )
+    print()
+    if number:
+        print_table(
+            ("Measure", "Patients", "Edited only", "Mean gain", "95% bound", "Margin", "Outcome"),
+            (
+                (
+                    row["measure"],
+                    row["patients"],
+                    "yes" if row["fair"] else "no",
+                    *(None if row[key] is None else f"{row[key]:+.3f}" for key in ("mean_gain", "lower_bound")),
+                    f"{row['margin']:g}",
+                    row["outcome"],
+                )
+                for row in listed["site"][0]["gate"]
+            ),
+        )
+    else:
+        keys = ("patient_id", "plan", "label", "reviews", "state", "reason")
+        print_table(
+            ("Patient", "Plan", "Name", "Reviews", "State", "Reason"),
+            ([m[k] for k in keys] for m in listed["personal"]),
+        )

@@ -1,0 +1,101 @@
+"""The hybrid engine: networks advise, and every contour and the synthetic CT come from the one deformation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from interfraction.errors import InputError
+from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.grid import Array, Grid, Volume
+from interfraction.imaging.resample import resample
+from interfraction.pipeline.plan import Plan
+from interfraction.protocols import Role
+from interfraction.registration.deformable import Registration, Tissue
+from interfraction.registration.steering import Guide, steer
+from interfraction.registration.working import WorkingCbct
+from interfraction.segmentation.confidence import Signs, signs_of
+from interfraction.segmentation.personal import Personal
+from interfraction.segmentation.propagate import Shape
+from interfraction.segmentation.segmenter import Segmenter
+
+ADVICE_MM = 3.0
+
+
+class Adviser(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    def chances(self, scan: Volume, cbct: WorkingCbct, rigid: Array, grid: Grid) -> dict[str, Tensor]:
+        """The probability of each organ that it knows, on a grid in the scan."""
+
+
+@dataclass(frozen=True, eq=False)
+class SiteAdviser:
+    segmenter: Segmenter
+
+    @property
+    def label(self) -> str:
+        return self.segmenter.label
+
+    def chances(self, scan: Volume, cbct: WorkingCbct, rigid: Array, grid: Grid) -> dict[str, Tensor]:
+        return {name: resample(item.share, item.grid, grid, 0) for name, item in self.segmenter.find(scan).items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Deformed:
+    deformation: Deformation
+    corrected_hu: Tensor
+    signs: dict[str, Signs]
+
+
+def shapes_to_carry(plan: Plan, advisers: Sequence[Adviser]) -> dict[str, Shape]:
+    """The plan's, but as reviews have corrected them. Refuses a personal model of another plan."""
+    shapes = {matched.name: shape for matched, shape in plan.structures}
+    for personal in (adviser for adviser in advisers if isinstance(adviser, Personal)):
+        if personal.keys[0] != plan.keys[0]:
+            raise InputError("The personal model is of another patient or another planning CT.")
+        if personal.keys != plan.keys:
+            raise InputError("The personal model learnt from other contours of this planning CT; train it again.")
+        shapes |= {
+            name: replace(shapes[name], occupancy=share, grid=grid) for name, (share, grid) in personal.priors.items()
+        }
+    return shapes
+
+
+def deform(
+    plan: Plan,
+    shapes: dict[str, Shape],
+    scan: Volume,
+    working: WorkingCbct,
+    start: Deformation,
+    advisers: Sequence[Adviser],
+) -> Deformed:
+    """With no advisers, this is the plan-only engine."""
+    tissues = [
+        Tissue(shape.occupancy, shape.grid, matched.organ.stiffness, matched.organ.mobile, matched.organ.airless)
+        for matched, shape in plan.structures
+        if matched.role in (Role.ORGAN, Role.TARGET)
+    ]
+    registration = Registration(working, plan.working, start, tissues, plan.protocol.stiffness)
+    grid, opinions = working.grid.with_spacing(ADVICE_MM), dict[str, list[Tensor]]()
+    region = grid.overlap(grid.around(registration.organs.corners_mm, 15))
+    for adviser in advisers:
+        for name, chance in adviser.chances(scan, working, start.rigid, region).items():
+            opinions.setdefault(name, []).append(chance)
+    advice = {name: torch.stack(chances).mean(0) for name, chances in opinions.items()}
+    guides = [
+        Guide(shapes[matched.name].occupancy, shapes[matched.name].grid, advice[matched.name])
+        for matched, _ in plan.structures
+        if matched.organ.fills and matched.name in advice and (advice[matched.name] > 0.5).any()
+    ]
+    plain = registration.rough()
+    steered, free_mm = steer(registration, plain, guides, region) if guides else (plain, 0.0)
+    deformation, corrected_hu = registration.finish(steered, free_mm)
+    watched = {matched.name: shapes[matched.name] for matched, _ in plan.structures if matched.is_measured}
+    agreement = registration.agreement(deformation, corrected_hu, grid)
+    return Deformed(
+        deformation, corrected_hu, signs_of(watched, deformation, plain, advice, region, agreement, working)
+    )

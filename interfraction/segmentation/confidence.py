@@ -1,0 +1,84 @@
+"""How right a carried contour is likely to be, from signs that need no truth."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.grid import Grid, transform_points
+from interfraction.imaging.resample import blur, resample
+from interfraction.registration.working import WorkingCbct
+from interfraction.segmentation.propagate import Shape
+
+LARGEST_MOVE_MM = 40.0
+LEAST_IOU = 0.75  # below which a contour is flagged
+# Of `terms`, for the logarithm of the Dice lost: with no network, and with one. `benchmarks.flag --fit` gives them.
+WEIGHTS = {False: (0, 0, 0, 0, 0, 0), True: (0, 0, 0, 0, 0, 0, 0)}
+
+
+@dataclass(frozen=True)
+class Signs:
+    mismatch: float  # one less the correlation of the two scans' detail around its surface
+    scan_mismatch: float  # the same over the whole scan
+    thinness: float  # the Dice that it would lose to a small shift
+    unsettled: float  # the Dice lost between the rough registration and the last
+    changed: float  # that lost against its planned shape, placed rigidly
+    disputed: float | None  # that lost against the networks' contour, if there is one
+
+
+def terms(signs: Signs) -> list[float]:
+    losses = signs.mismatch, signs.scan_mismatch, signs.thinness, signs.unsettled, signs.changed, signs.disputed
+    return [1.0, *(math.log(max(lost, 0) + 0.01) for lost in losses if lost is not None)]
+
+
+def expected_iou(signs: Signs) -> float:
+    dice = max(1 - math.exp(min(np.dot(WEIGHTS[signs.disputed is not None], terms(signs)), 0)), 0)
+    return dice / (2 - dice)
+
+
+def signs_of(
+    shapes: Mapping[str, Shape],
+    deformation: Deformation,
+    rough: Deformation,
+    advice: Mapping[str, Tensor],
+    region: Grid,
+    agreement: tuple[Tensor, Tensor],
+    cbct: WorkingCbct,
+) -> dict[str, Signs]:
+    """For each structure that is in view. `advice` is on `region`, a window of the grid of `agreement`."""
+    grid, signs, maps = cbct.grid.with_spacing(region.spacing_mm), {}, torch.stack(agreement)
+    seen = resample(cbct.depth_mm, cbct.grid, grid) > 0
+    for name, shape in shapes.items():
+        placed = transform_points(np.linalg.inv(deformation.rigid), shape.grid.corners_mm)
+        if (window := grid.overlap(grid.around(placed, LARGEST_MOVE_MM))).is_empty:
+            continue
+        part, coarse = grid.slices_of(window), shape.grid.with_spacing(np.maximum(shape.grid.spacing_mm, 2))
+        planned = resample(shape.occupancy, shape.grid, coarse)
+        ours, earlier, rigid = (
+            item.warp(planned, coarse, window, 0) * seen[part] for item in (deformation, rough, deformation.rigid_part)
+        )
+        if ours.sum() < 1:
+            continue
+        smooth, disputed = blur(ours, window, 3), None
+        shell = smooth * (1 - smooth)
+        if name in advice and not (common := window.overlap(region)).is_empty:
+            theirs = (advice[name][region.slices_of(common)] > 0.5) * seen[grid.slices_of(common)]
+            disputed = _lost(ours[window.slices_of(common)], theirs.float())
+        around = _mismatch(maps[:, *part] * shell)
+        signs[name] = Signs(
+            around, _mismatch(maps), _lost(ours, smooth), _lost(ours, earlier), _lost(ours, rigid), disputed
+        )
+    return signs
+
+
+def _mismatch(maps: Tensor) -> float:
+    common, energy = maps.flatten(1).sum(1)
+    return float(1 - common / (energy + 1))
+
+
+def _lost(first: Tensor, second: Tensor) -> float:
+    return float((first - second).abs().sum() / (first.sum() + second.sum() + 1e-6))
