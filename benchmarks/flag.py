@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from scipy.optimize import lsq_linear
 
 from interfraction.imaging.body import body_of
 from interfraction.imaging.deformation import Deformation
@@ -107,7 +108,8 @@ def report(table, fit):
         )
         if fit:
             terms = np.array([confidence.terms(item) for item in signs])
-            print("  weights:", np.linalg.lstsq(terms, np.log(1.005 - own["dice"]))[0].round(2).tolist())
+            lowest = [-np.inf, *np.zeros(terms.shape[1] - 1)]  # a worse sign never raises the confidence
+            print("  weights:", lsq_linear(terms, np.log(1.005 - own["dice"]), (lowest, np.inf)).x.round(2).tolist())
 
 
 def main() -> None:

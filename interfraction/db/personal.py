@@ -121,7 +121,7 @@ def sweep(database: Database) -> None:
     home = database.home
     folders = [*home.personal_models.glob("[!.]*"), *home.training.glob("personal/*")]
     with database.read() as session:
-        states = dict(session.execute(select(PersonalModel.folder, PersonalModel.state)).tuples().all())
+        states = dict(session.execute(select(PersonalModel.folder, PersonalModel.state)).all())
     for folder in folders:
         is_work = folder.parent != home.personal_models
         if folder.name not in states or (is_work and states[folder.name] in (State.DONE, State.FAILED)):

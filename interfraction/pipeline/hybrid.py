@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 import torch
 from torch import Tensor
@@ -13,8 +13,9 @@ from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.resample import resample
 from interfraction.pipeline.plan import Plan
 from interfraction.protocols import Role
+from interfraction.registration.checks import unfold
 from interfraction.registration.deformable import Registration, Tissue
-from interfraction.registration.steering import Guide, steer
+from interfraction.registration.steering import Guide, finish_steered
 from interfraction.registration.working import WorkingCbct
 from interfraction.segmentation.confidence import Signs, signs_of
 from interfraction.segmentation.personal import Personal
@@ -25,6 +26,8 @@ ADVICE_MM = 3.0
 
 
 class Adviser(Protocol):
+    is_vetted: ClassVar[bool]  # a person has chosen it for what it does on real patients
+
     @property
     def label(self) -> str: ...
 
@@ -35,6 +38,7 @@ class Adviser(Protocol):
 @dataclass(frozen=True, eq=False)
 class SiteAdviser:
     segmenter: Segmenter
+    is_vetted: ClassVar[bool] = True
 
     @property
     def label(self) -> str:
@@ -47,6 +51,7 @@ class SiteAdviser:
 @dataclass(frozen=True, eq=False)
 class Deformed:
     deformation: Deformation
+    folded: Tensor  # where it had to be mended
     corrected_hu: Tensor
     signs: dict[str, Signs]
 
@@ -80,22 +85,24 @@ def deform(
         if matched.role in (Role.ORGAN, Role.TARGET)
     ]
     registration = Registration(working, plan.working, start, tissues, plan.protocol.stiffness)
-    grid, opinions = working.grid.with_spacing(ADVICE_MM), dict[str, list[Tensor]]()
+    grid, opinions, vetted = working.grid.with_spacing(ADVICE_MM), dict[str, list[Tensor]](), set[str]()
     region = grid.overlap(grid.around(registration.organs.corners_mm, 15))
     for adviser in advisers:
         for name, chance in adviser.chances(scan, working, start.rigid, region).items():
             opinions.setdefault(name, []).append(chance)
+            vetted |= {name} if adviser.is_vetted else set()
     advice = {name: torch.stack(chances).mean(0) for name, chances in opinions.items()}
     guides = [
-        Guide(shapes[matched.name].occupancy, shapes[matched.name].grid, advice[matched.name])
+        Guide(shapes[matched.name].occupancy, shapes[matched.name].grid, advice[matched.name], matched.name in vetted)
         for matched, _ in plan.structures
         if matched.organ.fills and matched.name in advice and (advice[matched.name] > 0.5).any()
     ]
     plain = registration.rough()
-    steered, free_mm = steer(registration, plain, guides, region) if guides else (plain, 0.0)
-    deformation, corrected_hu = registration.finish(steered, free_mm)
+    deformation, corrected_hu = (
+        finish_steered(registration, plain, guides, region) if guides else registration.finish(plain)
+    )
+    deformation, folded = unfold(deformation)
     watched = {matched.name: shapes[matched.name] for matched, _ in plan.structures if matched.is_measured}
     agreement = registration.agreement(deformation, corrected_hu, grid)
-    return Deformed(
-        deformation, corrected_hu, signs_of(watched, deformation, plain, advice, region, agreement, working)
-    )
+    signs = signs_of(watched, deformation, plain, advice, region, agreement, working)
+    return Deformed(deformation, folded, corrected_hu, signs)

@@ -11,10 +11,14 @@ from interfraction.dicom.rtstruct import RtStruct, require_drawn_on
 from interfraction.dicom.series import Series
 from interfraction.dicom.slices import digest_of
 from interfraction.errors import InputError
+from interfraction.imaging.grid import Volume
+from interfraction.imaging.resample import dilate, resample
 from interfraction.protocols import Matched, Protocol, Role, match_structures
 from interfraction.registration.rigid import Detail
 from interfraction.registration.working import Working
 from interfraction.segmentation.propagate import Shape
+
+CONTRAST_HU, CONTRAST_SHARE, URINE_HU = 100, 0.1, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +68,8 @@ def prepare_plan(
         structures.append((match, Shape.of(renamed, grid, device)))
     order = list(protocol.organs)
     structures.sort(key=lambda pair: (list(Role).index(pair[0].role), [*order, pair[0].name].index(pair[0].name)))
+    for shape in (shape for matched, shape in structures if matched.organ.airless and matched.organ.fills):
+        ct = replace(ct, volume=_without_contrast(ct.volume, shape))
     working = Working.of_planning_ct(ct.volume, device)
     empty = tuple(item.name for item in rtstruct.structures.structures if not item.contours)
     return Plan(ct, protocol, tuple(structures), empty, working, Detail.of(working), rtstruct.structures.digest)
@@ -74,6 +80,18 @@ def bare_plan(ct: Series, protocol: Protocol, device: torch.device) -> Plan:
     _require_true(ct)
     working = Working.of_planning_ct(ct.volume, device)
     return Plan(ct, protocol, (), (), working, Detail.of(working))
+
+
+def _without_contrast(ct: Volume, bladder: Shape) -> Volume:
+    """Contrast is given for planning alone. Left in, it would mislead the registration and stay in the synthetic CT."""
+    window = ct.grid.overlap(ct.grid.around(bladder.grid.corners_mm, 3))
+    part, inside = ct.grid.slices_of(window), resample(bladder.occupancy, bladder.grid, window, 0) > 0.5
+    is_bright = ct.array[part] > CONTRAST_HU
+    if is_bright[inside.cpu().numpy()].sum() <= CONTRAST_SHARE * int(inside.sum()):
+        return ct
+    hu = ct.array.copy()
+    hu[part][dilate(inside, window, 2.5).cpu().numpy() & (ct.array[part] > URINE_HU + 20)] = URINE_HU
+    return Volume(hu, ct.grid)
 
 
 def _require_true(ct: Series) -> None:

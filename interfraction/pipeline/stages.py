@@ -84,14 +84,15 @@ def align(
     start = Deformation.none(match.on_bone, working.grid.with_spacing(FIELD_MM), plan.device)
     if engine.method is Method.DEFORMABLE:
         found = deform(plan, shapes, cbct.volume, working, start, engine.advisers)
-        deformation, corrected_hu, signs = found.deformation, found.corrected_hu, found.signs
+        deformation, folded, corrected_hu, signs = found.deformation, found.folded, found.corrected_hu, found.signs
     else:
         deformation = replace(start, rigid=mattes_rigid(working, plan.working, match.matrix))
         if engine.method is Method.MORPHONS:
             deformation = morphons(working, plan.working, deformation)
+        deformation, folded = unfold(deformation)
         corrected_hu, signs = Shading(working).corrected(plan.working, deformation), {}
     # The scan stays placed by its treatment match, against which changes are measured, whatever the method finds.
-    deformation, folded = unfold(deformation.rebased(match.matrix))
+    deformation = deformation.rebased(match.matrix)
     quality = assess(deformation, folded, working, detail, plan.working)
     changes = find_changes(working, corrected_hu, plan.working, deformation)
     return Aligned(plan, cbct, working, match, deformation, changes, quality, engine, shapes, signs)

@@ -37,6 +37,7 @@ DETAIL_MM, DETAIL_HU, NOISE_HU = 4.0, 50.0, 25.0
 AGREEMENT = (0.5, 0.7)  # the local correlation of the two over which that level gains its say
 BONE_STIFFNESS, SOLID_STIFFNESS = 3.0, 2.4
 GAS_WEIGHT = 8.0  # against the images, where an airless organ lies on gas
+Terms = Callable[[Grid], list[ImageTerm]]  # for a grid of control points
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +80,10 @@ class Registration:
             deformation = self.fit(deformation, level)
         return deformation
 
-    def finish(self, deformation: Deformation, free_mm: Tensor | float = 0.0) -> tuple[Deformation, Tensor]:
-        deformation = self.fit(deformation, FINE, free_mm=free_mm)
+    def finish(
+        self, deformation: Deformation, more: Terms = lambda _: [], free_mm: Tensor | float = 0.0
+    ) -> tuple[Deformation, Tensor]:
+        deformation = self.fit(deformation, FINE, more, free_mm)
         corrected_hu = self._shading.corrected(self.ct, deformation)
         return _calm_beyond_view(self._fit_detail(deformation, corrected_hu), self.cbct), corrected_hu
 
@@ -88,7 +91,7 @@ class Registration:
         self,
         deformation: Deformation,
         level: Level,
-        more: Callable[[Grid], list[ImageTerm]] = lambda _: [],
+        more: Terms = lambda _: [],
         free_mm: Tensor | float = 0.0,
     ) -> Deformation:
         """One level on soft tissue, with any `more` terms. The part `free_mm` of the field costs no strain."""

@@ -15,28 +15,34 @@ from interfraction.registration.working import WorkingCbct
 from interfraction.segmentation.propagate import Shape
 
 LARGEST_MOVE_MM = 40.0
-LEAST_IOU = 0.75  # below which a contour is flagged
+LEAST_SCAN_MISMATCH = 0.05  # of the scans that the weights were fitted on
+LEAST_IOU = 0.77  # a Dice of 0.87, below which a contour is flagged
 # Of `terms`, for the logarithm of the Dice lost: with no network, and with one. `benchmarks.flag --fit` gives them.
-WEIGHTS = {False: (0, 0, 0, 0, 0, 0), True: (0, 0, 0, 0, 0, 0, 0)}
+WEIGHTS = {False: (0.62, 0.43, 0.32, 0.36, 0.47), True: (0.16, 0.48, 0.16, 0.23, 0.39, 0.24)}
 
 
 @dataclass(frozen=True)
 class Signs:
     mismatch: float  # one less the correlation of the two scans' detail around its surface
     scan_mismatch: float  # the same over the whole scan
-    thinness: float  # the Dice that it would lose to a small shift
     unsettled: float  # the Dice lost between the rough registration and the last
     changed: float  # that lost against its planned shape, placed rigidly
     disputed: float | None  # that lost against the networks' contour, if there is one
 
 
 def terms(signs: Signs) -> list[float]:
-    losses = signs.mismatch, signs.scan_mismatch, signs.thinness, signs.unsettled, signs.changed, signs.disputed
+    losses = (
+        signs.mismatch,
+        max(signs.scan_mismatch, LEAST_SCAN_MISMATCH),
+        signs.unsettled,
+        signs.changed,
+        signs.disputed,
+    )
     return [1.0, *(math.log(max(lost, 0) + 0.01) for lost in losses if lost is not None)]
 
 
 def expected_iou(signs: Signs) -> float:
-    dice = max(1 - math.exp(min(np.dot(WEIGHTS[signs.disputed is not None], terms(signs)), 0)), 0)
+    dice = max(1 - math.exp(np.dot(WEIGHTS[signs.disputed is not None], terms(signs))), 0)
     return dice / (2 - dice)
 
 
@@ -69,9 +75,7 @@ def signs_of(
             theirs = (advice[name][region.slices_of(common)] > 0.5) * seen[grid.slices_of(common)]
             disputed = _lost(ours[window.slices_of(common)], theirs.float())
         around = _mismatch(maps[:, *part] * shell)
-        signs[name] = Signs(
-            around, _mismatch(maps), _lost(ours, smooth), _lost(ours, earlier), _lost(ours, rigid), disputed
-        )
+        signs[name] = Signs(around, _mismatch(maps), _lost(ours, earlier), _lost(ours, rigid), disputed)
     return signs
 
 

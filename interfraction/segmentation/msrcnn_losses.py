@@ -97,4 +97,7 @@ def _mask_losses(masks: Masks, shares: list[Tensor], as_in_paper: bool) -> dict[
         true_ious.append(common / (inside.sum() + (share > 0.5).sum() - common))
     # The first masks are empty. A score that they drove far into the sigmoid's flat end would never come back.
     stuck = (masks.score_logits.abs() - FLAT_LOGIT).clamp(min=0).mean()
-    return {"mask": torch.stack(errors).mean(), "score": functional.mse_loss(masks.scores, torch.stack(true_ious)) + stuck}
+    return {
+        "mask": torch.stack(errors).mean(),
+        "score": functional.mse_loss(masks.scores, torch.stack(true_ious)) + stuck,
+    }

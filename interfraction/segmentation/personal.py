@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -55,6 +55,7 @@ class Personal:
     box_mm: Array  # opposite corners around them, in the plan
     runner: Runner
     priors: Mapping[str, tuple[Tensor, Grid]]
+    is_vetted: ClassVar[bool] = False
 
     @classmethod
     def of(cls, bundle: Bundle, device: torch.device) -> Self:

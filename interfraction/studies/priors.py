@@ -6,7 +6,7 @@ change of anatomy: it is how the reviewer draws, or what the registration misses
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -33,6 +33,7 @@ class _Review:
 
     shares: Mapping[str, Volume]
     label = "review"
+    is_vetted: ClassVar[bool] = False  # or the deformation would take up all that the reviewer does differently
 
     def chances(self, scan: Volume, cbct: WorkingCbct, rigid: Array, grid: Grid) -> dict[str, Tensor]:
         return {

@@ -25,7 +25,7 @@ from interfraction.studies import lessons
 from interfraction.training.bundles import read_bundle
 from tests.kit.clinic import Clinic
 from tests.kit.cohort import CPU
-from tests.kit.filling import CENTRE, contours, day_of, plan_of
+from tests.kit.filling import CENTRE, FAINT, contours, day_of, plan_of
 from tests.kit.objects import HEIGHTS, cbct_series, ct_series, rtstruct, write
 from tests.kit.phantom import SPHERES, VOLUMES_CC, sphere_contours
 from tests.kit.programs import assert_refused, interfraction
@@ -42,11 +42,20 @@ class Ball:
     """An adviser that sees a round bladder."""
 
     radius: float
-    label = "ball"
+    label, is_vetted = "ball", False
 
     def chances(self, scan, cbct, rigid, grid):
         away = lattice(grid.shape, tensor(grid.affine, CPU)) - tensor(CENTRE, CPU)[:, None, None, None]
         return {"Bladder": (0.5 + (self.radius - away.norm(dim=0)) / 3).clamp(0, 1)}
+
+
+class VettedBall(Ball):
+    is_vetted = True
+
+
+def synthetic_hu(tmp_path, from_centre):
+    sct = Folder.read(tmp_path / "out/sct").series().volume
+    return sct.array[*np.rint(sct.grid.to_index(CENTRE + from_centre)[::-1]).astype(int)]
 
 
 def run(tmp_path, plan, cbct, engine):
@@ -55,17 +64,22 @@ def run(tmp_path, plan, cbct, engine):
     return report["organs"], [item["organ"] for item in report["findings"] if item["code"] == "doubtful_contour"]
 
 
-def test_advice_steers_a_bladder_that_registration_alone_gets_wrong_and_the_synthetic_ct_follows(tmp_path):
+def test_a_sites_model_steers_a_bladder_that_registration_loses_and_the_synthetic_ct_follows(tmp_path):
     plan = plan_of("P")
-    cbct = day_of(plan[0], 30)[0]
+    cbct = day_of(plan[0], 28, FAINT)[0]
     organs, flagged = run(tmp_path, plan, cbct, Engine())
-    assert (organs["Bladder"]["volume_cc"] < 0.7 * cc(30), flagged) == (True, ["Bladder"])
-    organs, _ = run(tmp_path, plan, cbct, Engine(advisers=(Ball(30),)))
-    assert organs["Bladder"]["volume_cc"] == pytest.approx(cc(30), rel=0.12)
+    assert (organs["Bladder"]["volume_cc"] < 0.6 * cc(28), flagged) == (True, ["Bladder"])
+    organs, _ = run(tmp_path, plan, cbct, Engine(advisers=(VettedBall(28),)))
+    assert organs["Bladder"]["volume_cc"] == pytest.approx(cc(28), rel=0.15)
     assert organs["Prostate"]["volume_cc"] == pytest.approx(VOLUMES_CC["Prostate"], rel=0.08)
-    sct = Folder.read(tmp_path / "out/sct").series().volume
-    z, y, x = np.rint(sct.grid.to_index(CENTRE + np.array((0, -24, 0)))[::-1]).astype(int)
-    assert sct.array[z, y, x] == pytest.approx(10, abs=20)
+    assert synthetic_hu(tmp_path, (0, -22, 0)) == pytest.approx(10, abs=25)
+
+
+def test_contrast_given_for_planning_reaches_neither_the_contour_nor_the_synthetic_ct(tmp_path):
+    plan = plan_of("P", 22, hu=400)
+    organs, flagged = run(tmp_path, plan, day_of(plan[0], 27)[0], Engine())
+    assert (organs["Bladder"]["volume_cc"], flagged) == (pytest.approx(cc(27), rel=0.15), [])
+    assert synthetic_hu(tmp_path, (0, 0, 0)) == pytest.approx(10, abs=10)
 
 
 def test_advice_that_the_images_contradict_is_dropped_and_lowers_the_confidence(tmp_path):

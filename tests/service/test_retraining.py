@@ -11,7 +11,7 @@ from interfraction.dicom_node.reviewing import approve
 from interfraction.protocols import load_protocols
 from interfraction.studies.retraining import is_kept_out, retrain
 from tests.kit.clinic import Service
-from tests.kit.filling import contours, day_of, plan_of
+from tests.kit.filling import FAINT, contours, day_of, plan_of
 from tests.kit.objects import rtstruct
 from tests.kit.programs import assert_refused, eventually, interfraction
 
@@ -22,7 +22,7 @@ GATED, LEARNT = (
 
 
 def treat(service, ct, radius, day):
-    cbct, truth = day_of(ct, radius, day=day)
+    cbct, truth = day_of(ct, radius, FAINT, day)
     service.take(*cbct)
     return service.finished(cbct[0].SeriesInstanceUID), cbct, truth
 
@@ -42,9 +42,9 @@ def test_reviews_train_a_model_that_is_gated_promoted_and_rolled_back_and_a_corr
     try:
         patients = {}
         for k, patient in enumerate([*GATED[:3], *LEARNT[:3]]):
-            ct, drawn = plan_of(patient, 13 - k / 10)
+            ct, drawn = plan_of(patient, 18 - k / 10)
             service.take(*ct, drawn)
-            patients[patient] = ct, *treat(service, ct, 30 - k / 5, "20260309")
+            patients[patient] = ct, *treat(service, ct, 28 - k / 5, "20260309")
         assert "The gate needs 3" in next(retrain(service.database, pelvis, print))
         for patient in (*GATED[:3], *LEARNT[:2]):
             review(service, patients[patient][1], patients[patient][3])
@@ -71,13 +71,13 @@ def test_reviews_train_a_model_that_is_gated_promoted_and_rolled_back_and_a_corr
         assert interfraction("models", good["model"], "--promote", "--by", "Physicist", *home).returncode == 0
         ct, drawn = plan_of(LEARNT[3])
         service.take(*ct, drawn)
-        scan = treat(service, ct, 30, "20260310")[0]
-        assert (good["label"] in scan["engine"], scan["organs"]["Bladder"]["volume_cc"] > 95) == (True, True)
+        scan = treat(service, ct, 28, "20260310")[0]
+        assert (good["label"] in scan["engine"], scan["organs"]["Bladder"]["volume_cc"] > 75) == (True, True)
         assert "plan-only" in treat(service, patients[LEARNT[0]][0], 28, "20260310")[0]["engine"]  # its course goes on
 
         for patient in LEARNT[:2]:
             _, old, cbct, _ = patients[patient]
-            drawn = contours(29)
+            drawn = contours(27)
             review(service, old, rtstruct(cbct, drawn | {"Bladder": drawn["Rectum"], "Rectum": drawn["Bladder"]}), 3)
         assert "is rejected" in next(retrain(service.database, pelvis, lambda *_: None))
         bad = unets(service)[-1]
