@@ -3,12 +3,13 @@
 import hashlib
 import shutil
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from filelock import FileLock
-from sqlalchemy import and_, or_, select
+from sqlalchemy import and_, or_, select, update
 
 from interfraction.db.database import Database, Session
 from interfraction.db.models import Patient, PersonalModel, Plan, Scan, Series, State, now
@@ -31,26 +32,31 @@ class Lesson:
     site_model: str | None  # or else to start from
 
 
-def queue_personal(session: Session, patient: Patient, home: Home) -> None:
-    """A plan in use is owed a model from itself alone, and another from all of its reviews."""
-    scans = [series.scan for series in patient.series if series.scan and series.scan.plan]
-    for course in patient.courses:
-        wanted = home.settings.learning.personal_steps and course.site not in home.settings.engines
-        latest = max((scan for scan in scans if scan.plan in course.plans), key=lambda scan: scan.id, default=None)
-        for plan in course.plans:
-            key, reviews, kept = _key(plan), _reviews(session, plan), []
-            # The one from the plan alone stays for the gate, and as the one that no withdrawn review can spoil.
-            for model in list(plan.personal_models):
-                is_owed = model.state != State.QUEUED or model.reviews in ({}, reviews)
-                if is_owed and _is_sound(model, key, reviews):
-                    kept.append(model.reviews)
-                else:
-                    plan.personal_models.remove(model)
-            if wanted and not plan.problem and plan in (course.plans[-1], latest and latest.plan):
-                missing = [item for item in ({}, reviews)[: 1 + bool(reviews)] if item not in kept]
-                plan.personal_models += [
-                    PersonalModel(plan_key=key, reviews=item, folder=uuid.uuid4().hex) for item in missing
-                ]
+def queue_personal(session: Session, patient: Patient, plans: Sequence[Plan], home: Home) -> None:
+    """A course's newest plan, and that of its latest scan, are each owed a model from itself and one from its reviews.
+
+    The first stays for the gate, and as the one that no withdrawn review can spoil. `plans` are oldest first.
+    """
+    scans = sorted((s.scan for s in patient.series if s.scan and s.scan.plan), key=lambda scan: scan.id or 0)
+    newest, scanned = ({plan.course: plan for plan in some if plan} for some in (plans, [scan.plan for scan in scans]))
+    for plan in (plan for plan in plans if not plan.problem):
+        key, reviews = _key(plan), _reviews(session, plan)
+        is_wanted = home.settings.learning.personal_steps and plan.course.site not in home.settings.engines
+        is_current = plan in (newest[plan.course], scanned.get(plan.course))
+        owed = [{}, reviews][: 1 + bool(reviews)] if is_wanted and is_current else []
+        plan.personal_models = [
+            model
+            for model in plan.personal_models
+            if _is_sound(model, key, reviews) and (model.state != State.QUEUED or model.reviews in owed)
+        ]
+        missing = [item for item in owed if item not in [model.reviews for model in plan.personal_models]]
+        plan.personal_models += [PersonalModel(plan_key=key, reviews=item, folder=uuid.uuid4().hex) for item in missing]
+
+
+def retry_failed(database: Database) -> None:
+    with database.write() as session:
+        failed = update(PersonalModel).filter_by(state=State.FAILED)
+        session.execute(failed.values(state=State.QUEUED, attempts=0, reason=None))
 
 
 def best_for(session: Session, plan: Plan, series_id: int | None = None) -> PersonalModel | None:

@@ -56,7 +56,9 @@ def back_up(database: Database, target: Path, track: Track = iter) -> tuple[int,
             for path in track([*named, *optional]):
                 lost += [] if path.exists() else [path]
                 for file in filter(Path.is_file, (path, *path.rglob("*"))):
-                    backup.write(file, file.relative_to(home.path))
+                    # A bundle that is being written lies in a hidden folder, and is renamed when it is whole.
+                    if not (file.parent.name.startswith(".") and file.is_relative_to(home.models)):
+                        backup.write(file, file.relative_to(home.path))
             about = {"format": FORMAT, "version": __version__, "made_at": now().isoformat()}
             backup.writestr(MANIFEST, json.dumps(about))
             count = len(backup.namelist())

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from interfraction.db import Database, candidates
+from interfraction.db import Database, candidates, personal
 from interfraction.db.registry import KINDS, SEGMENTATION
 from interfraction.errors import InputError
 from interfraction.imaging.device import pick_device
@@ -55,6 +55,7 @@ def retrain(
         yield "Retraining is already under way."
         return
     with lock:
+        personal.retry_failed(database)
         for protocol in protocols:
             for kind in KINDS:
                 try:

@@ -51,5 +51,5 @@ def settle(
         choose_plan_doses(database.home, patient, evidence)
         number_fractions(session, patient, plans, evidence)
         score_against_reviews(patient, protocols)
-        queue_personal(session, patient, database.home)
+        queue_personal(session, patient, plans, database.home)
         patient.settle_at = min((s.received_at + quiet for s in patient.series if s.receiving), default=None)
