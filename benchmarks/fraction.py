@@ -13,12 +13,14 @@ import numpy as np
 import torch
 
 from interfraction.imaging.device import pick_device
+from interfraction.pipeline.engines import Engine, engine_of
+from interfraction.pipeline.stages import PLAN_ONLY
 from interfraction.pipeline.standalone import STEPS, contour_folder
 from interfraction.protocols import load_protocols
 from tests.kit.reference import PELVIC_DAYS, against_plan, tool, unpacked
 
 
-def time_steps(day: Path, out: Path, device: torch.device) -> list[float]:
+def time_steps(day: Path, out: Path, device: torch.device, engine: Engine = PLAN_ONLY) -> list[float]:
     """Nothing is kept between runs: each reads and prepares the plan again."""
     shutil.rmtree(out, ignore_errors=True)
     marks: list[float] = []
@@ -28,7 +30,9 @@ def time_steps(day: Path, out: Path, device: torch.device) -> list[float]:
             torch.cuda.synchronize()
         marks.append(time.perf_counter())
 
-    contour_folder(day / "cbct", day.parent / "plan", out, load_protocols().values(), device, announce=mark)
+    contour_folder(
+        day / "cbct", day.parent / "plan", out, load_protocols().values(), device, announce=mark, engine=engine
+    )
     mark()
     return np.diff(marks).tolist()
 
@@ -38,6 +42,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--keep", type=Path, help="only time, and keep each day's contours here to be scored elsewhere")
+    parser.add_argument("--models", type=Path, help="also time the hybrid engine, with those of benchmarks.personal")
     options = parser.parse_args()
     device = pick_device(options.device)
     days = {name: day for name in ("pancreas/fx1", *PELVIC_DAYS) if (day := unpacked(name))}
@@ -48,6 +53,10 @@ def main() -> None:
         out = Path(scratch) / "out"
         time_steps(next(iter(days.values())), out, device)
         for name, day in days.items():
+            if options.models:
+                engine = engine_of("deformable", [options.models / day.parent.name], device)
+                hybrid = median(sum(time_steps(day, out, device, engine)) for _ in range(options.repeats))
+                print(f"{name}, hybrid: {hybrid:.2f} s")
             runs = [time_steps(day, out, device) for _ in range(options.repeats)]
             seconds = median(map(sum, runs))
             print(

@@ -86,13 +86,13 @@ def synthesise(
 
 def _add_surroundings(synthetic: Volume, cbct: Volume, working: WorkingCbct, changes: DayChanges) -> None:
     """The couch, a mask and a bolus come from the CBCT: a CT scanner has another couch than the linac."""
-    device = changes.beyond.device
+    device, coarse = changes.beyond.device, cbct.grid.with_spacing(changes.grid.spacing_mm)
+    share = resample(changes.beyond, changes.grid, coarse, 1) * (
+        working.field_of_view.depth_mm(coarse, device) > RIM_MM
+    )
     for _, slab in cbct.grid.overlap(synthetic.grid).slabs():
         hu = levelled(tensor(cbct.array[cbct.grid.slices_of(slab)], device), working.tissue_hu)
-        share = resample(changes.beyond, changes.grid, slab, 1) * (
-            working.field_of_view.depth_mm(slab, device) > RIM_MM
-        )
-        density = (hu - AIR_HU) * (hu > HAZE_HU) * share
+        density = torch.threshold_(hu.sub_(AIR_HU), HAZE_HU - AIR_HU, 0).mul_(resample(share, coarse, slab))
         synthetic.array[synthetic.grid.slices_of(slab)] += density.clamp_(max=4000).short().cpu().numpy()
 
 
