@@ -79,7 +79,7 @@ def models(
     print()
     if number:
         print_table(
-            ("Measure", "Patients", "Edited only", "Mean gain", "95% bound", "Margin", "Outcome"),
+            ("Measure", "Patients", "Fair scans only", "Mean gain", "95% bound", "Margin", "Outcome"),
             (
                 (
                     row["measure"],

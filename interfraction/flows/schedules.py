@@ -2,11 +2,13 @@
 
 import logging
 import os
+import time
 from collections.abc import Callable
 from typing import Any
 
 from filelock import FileLock, Timeout
 from prefect import Flow, flow, get_client, serve
+from prefect.exceptions import PrefectHTTPStatusError
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 from tzlocal import get_localzone_name
@@ -19,6 +21,7 @@ from interfraction.flows.context import StoppedError, database
 from interfraction.protocols import load_protocols
 
 logger = logging.getLogger(__name__)
+MOST_ATTEMPTS = 60
 
 
 @flow(name="pull", persist_result=False)
@@ -63,13 +66,26 @@ def serve_schedules(on_ready: Callable[[], None]) -> None:
     deployments = [
         by_clock(pull_flow, name, peer.pull, peer=name) for name, peer in settings.peers.items() if peer.pull
     ]
+    retraining = (
+        [by_clock(retrain_flow, "scheduled", settings.learning.retrain)] if settings.learning.retrain != "never" else []
+    )
+    # On SQLite, a server that has just started is busy with its own services, and refuses some writes.
+    for attempts_left in reversed(range(MOST_ATTEMPTS)):
+        try:
+            _start_afresh(retraining if unfinished(database()) else [])
+            break
+        except PrefectHTTPStatusError:
+            if not attempts_left:
+                raise
+            time.sleep(1)
+    on_ready()
+    serve(*deployments, *retraining, print_starting_message=False, limit=len(deployments) + 2)
+
+
+def _start_afresh(to_run_now: list[Any]) -> None:
+    """Settings may have changed, and runs that were missed need no catching up one by one."""
     with get_client(sync_client=True) as client:
-        # Settings may have changed, and runs that were missed need no catching up one by one.
         for old in client.read_deployments():
             client.delete_deployment(old.id)
-        if settings.learning.retrain != "never":
-            deployments.append(by_clock(retrain_flow, "scheduled", settings.learning.retrain))
-            if unfinished(database()):
-                client.create_flow_run_from_deployment(deployments[-1].apply())
-    on_ready()
-    serve(*deployments, print_starting_message=False, limit=len(deployments) + 1)
+        for deployment in to_run_now:
+            client.create_flow_run_from_deployment(deployment.apply())

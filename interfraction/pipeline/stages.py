@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from interfraction.dicom.reg import Reg, choose_reg
 from interfraction.dicom.series import Series
@@ -11,6 +12,7 @@ from interfraction.errors import InputError
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import Array, Volume
+from interfraction.imaging.resample import blur
 from interfraction.imaging.structures import Structure
 from interfraction.pipeline.engines import Engine, Method
 from interfraction.pipeline.hybrid import deform, shapes_to_carry
@@ -33,7 +35,7 @@ from interfraction.registration.trust import with_plan_as_guide
 from interfraction.registration.working import WorkingCbct
 from interfraction.segmentation.confidence import LEAST_IOU, Signs, expected_iou
 from interfraction.segmentation.propagate import Shape, carry
-from interfraction.segmentation.segmenter import Segmenter
+from interfraction.segmentation.segmenter import Found, Segmenter, outline
 from interfraction.synthesis import plan_guided
 from interfraction.synthesis.plan_guided import DayChanges, find_changes
 
@@ -157,6 +159,11 @@ def contour_without_plan(
         where = find_field_of_view(cbct.volume), cbct.planes_mm
         drawn = draw(segmenter, protocol, _shown(segmenter, cbct, synthetic), *where)
         findings += judge_alone(segmenter, drawn, cbct.header.identity.patient_id)
+    elif synthetic:  # a structure set cannot be empty, and a dose calculation needs the outline
+        working = WorkingCbct.of(synthetic.volume, torch.device("cpu"))
+        body = Found(blur(working.body.float(), working.grid, 1.5), working.grid, 1, None, False)
+        carried = outline(body, Structure("BODY", (), "EXTERNAL"), find_field_of_view(cbct.volume), cbct.planes_mm)
+        structures.append(replace(carried.structure, note=CUT * carried.truncated))
     if any(item.lossy for item in cbct.slices):
         findings.append(Finding("lossy", Severity.WARNING, "The scan has been through lossy compression."))
     for name, item in drawn.items():

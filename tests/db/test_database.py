@@ -47,6 +47,8 @@ def test_a_database_of_the_first_schema_opens_whole_and_gains_its_doses_and_reco
         for table in (table for table in first.sorted_tables if rows.get(table.name)):
             session.execute(insert(table), [{c.name: row[c.name] for c in table.c} for row in rows[table.name]])
     Database(clinic.home)
+    for organ in scan["organs"].values():
+        organ["confidence"] = None  # which that release did not store
     assert clinic.status()[0]["organs"] == scan["organs"]
     clinic.take()
     assert (clinic.status(), clinic.set_aside()) == ([scan | {"deliveries": []}], [])

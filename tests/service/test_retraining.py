@@ -62,7 +62,8 @@ def test_reviews_train_a_model_that_is_gated_promoted_and_rolled_back_and_a_corr
         assert [model["state"] for model in unets(service)] == ["training"]
         service.start()
         eventually(lambda: [m["state"] != "training" for m in listing(service.database)["site"]] == [True, True], 400)
-        (good,) = unets(service)
+        good, cyclegan = listing(service.database)["site"]
+        assert (cyclegan["state"] in ("proposed", "rejected"), len(cyclegan["gate"])) == (True, 3)
         assert (good["state"], good["in_use"], good["gate"][0]["outcome"]) == ("proposed", False, "better"), good
         data = json.loads((Path(good["bundle"]) / "manifest.json").read_text())["data"]
         assert (data["patients"], data["cbct"], data["ct"]) == (3, 2, 3)  # no gate patient, and no unreviewed scan

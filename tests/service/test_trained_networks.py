@@ -15,7 +15,7 @@ from interfraction.protocols import load_protocols
 from tests.kit.clinic import Service
 from tests.kit.cohort import CPU, contoured, fit_tiny
 from tests.kit.objects import cbct_series, ct_series, rtstruct, write
-from tests.kit.phantom import VOLUMES_CC, phantom_hu
+from tests.kit.phantom import phantom_hu
 from tests.kit.programs import assert_refused, dciodvfy_errors, interfraction, storescu
 
 PROTOCOLS = list(load_protocols().values())
@@ -87,8 +87,8 @@ def test_a_scan_goes_through_both_from_c_store_to_the_page(models, page, tmp_pat
         storescu(service.port, write([*ct, rtstruct(ct), *cbct], tmp_path / "sent"))
         scan = service.finished(cbct[0].SeriesInstanceUID)
         assert [part.split("-")[0] for part in scan["engine"].split("+")] == ["msrcnn", "cyclegan"]
-        volumes = {name: organ["volume_cc"] for name, organ in scan["organs"].items()}
-        assert volumes == pytest.approx(VOLUMES_CC | {"Bladder": 4 / 3 * np.pi * 2.6**3}, rel=0.25)
+        # The organs lie as they were planned.
+        assert [organ["dice_to_plan"] > 0.7 for organ in scan["organs"].values()] == [True] * 3
         assert "did not find" not in json.dumps(scan["findings"])
         assert all(0.5 < organ["confidence"] < 1 for organ in scan["organs"].values())
         page.goto(f"{service.url}/patient")

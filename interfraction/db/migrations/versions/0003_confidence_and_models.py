@@ -8,7 +8,7 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
-    op.add_column("organ_changes", sa.Column("confidence", sa.Float()))
+    op.add_column("organ_changes", sa.Column("confidence", sa.Double()))
     op.create_table(
         "site_models",
         sa.Column("id", sa.Integer(), primary_key=True),
