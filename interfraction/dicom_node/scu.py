@@ -28,6 +28,10 @@ class Call:
 
     def __init__(self, association: Association, peer: Peer) -> None:
         self._association, self._title = association, peer.ae_title
+        # On a busy machine pynetdicom's own loop may not pause in time, and then takes the answer that we wait for.
+        # It only ever polls, and we serve no request here.
+        take = association.dimse.get_msg
+        association.dimse.get_msg = lambda block=False: take(True) if block else (None, None)  # type: ignore[method-assign]
 
     def store(self, dataset: Dataset) -> None:
         self._require(dataset.SOPClassUID)
