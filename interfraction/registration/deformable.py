@@ -51,14 +51,6 @@ class Tissue:
     airless: bool = False
 
 
-def register(
-    cbct: WorkingCbct, ct: Working, start: Deformation, tissues: Sequence[Tissue], stiffness: float
-) -> tuple[Deformation, Tensor]:
-    """The deformation that lays the planning CT on the CBCT, and the CBCT's HU without its shading."""
-    registration = Registration(cbct, ct, start, tissues, stiffness)
-    return registration.finish(registration.rough())
-
-
 class Registration:
     """Two scans made ready to be compared, in stages between which the field can be steered."""
 
@@ -83,6 +75,7 @@ class Registration:
     def finish(
         self, deformation: Deformation, more: Terms = lambda _: [], free_mm: Tensor | float = 0.0
     ) -> tuple[Deformation, Tensor]:
+        """The deformation that lays the planning CT on the CBCT, and the CBCT's HU without its shading."""
         deformation = self.fit(deformation, FINE, more, free_mm)
         corrected_hu = self._shading.corrected(self.ct, deformation)
         return _calm_beyond_view(self._fit_detail(deformation, corrected_hu), self.cbct), corrected_hu

@@ -16,7 +16,7 @@ from interfraction.imaging.structures import Structure
 from interfraction.imaging.trace import trace
 from interfraction.qa.metrics import compare
 from interfraction.registration.checks import assess, judge, unfold
-from interfraction.registration.deformable import Tissue, register
+from interfraction.registration.deformable import Registration, Tissue
 from interfraction.registration.match import Source, settle_match
 from interfraction.registration.rigid import Detail
 from interfraction.registration.trust import with_plan_as_guide
@@ -44,6 +44,11 @@ def course(site="pelvis"):
     today = with_gas(another_day(planned, {"Bladder": 0.55, "Rectum": 1.3} if site == "pelvis" else {}, random), random)
     ct, imager = scan_ct(with_gas(planned, random), random), Imager.draw(random, strong_scatter=False)
     return planned, ct, today, scan_cbct(today, SCAN, MATCH, random, imager)
+
+
+def register(*inputs):
+    registration = Registration(*inputs)
+    return registration.finish(registration.rough())
 
 
 def outline(share, grid):
