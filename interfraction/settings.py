@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 from pydantic_settings import SettingsError as EnvironmentProblem
 
@@ -51,6 +51,7 @@ def _cron(schedule: str) -> str:
 
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 Cron = Annotated[str, AfterValidator(_cron)]
+WebAddress = Annotated[str, Field(pattern=r"^(https://\S+|http://(127\.0\.0\.1|localhost)([:/]\S*)?)$")]
 PeerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")]
 
 
@@ -123,8 +124,28 @@ class Learning(Section):
     gate_margin: float = Field(default=0.02, gt=0, le=0.1)
 
 
+class Oidc(Section):
+    issuer: WebAddress
+    client_id: str
+    client_secret: SecretStr
+    name_claim: str = "preferred_username"
+
+
 class Dashboard(Section):
+    host: str = LOOPBACK
     port: Port = 8501
+    url: Annotated[str, Field(pattern=r"^https?://[^/\s]+/?$")] | None = None  # as browsers reach it, through a proxy
+    oidc: Oidc | None = None
+
+    @property
+    def address(self) -> str:
+        return (self.url or f"http://{LOOPBACK}:{self.port}").rstrip("/")
+
+    @model_validator(mode="after")
+    def _is_named(self) -> Self:
+        if self.host != LOOPBACK and self.url is None:
+            raise ValueError("a dashboard on another host address needs url, the address of its TLS proxy")
+        return self
 
 
 class Prefect(Section):

@@ -6,11 +6,22 @@ from typing import Annotated
 import typer
 
 from interfraction import __version__
-from interfraction.cli import decisions, exchange, keeping, learning, models, offline, records, services, studying
+from interfraction.cli import (
+    access,
+    decisions,
+    exchange,
+    keeping,
+    learning,
+    models,
+    offline,
+    records,
+    services,
+    studying,
+)
 from interfraction.errors import InterfractionError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (services, records, decisions, exchange, keeping, offline, learning, studying, models):
+for module in (services, records, decisions, exchange, keeping, offline, learning, studying, models, access):
     app.add_typer(module.app)
 
 

@@ -1,6 +1,7 @@
 """Commands by which a person settles a scan."""
 
 import getpass
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -19,25 +20,40 @@ from interfraction.errors import InputError
 app = typer.Typer()
 
 
+class Decided(StrEnum):
+    CONTINUE = "continue"
+    COACH = "coach"
+    IMAGE_AGAIN = "image-again"
+    REPLAN = "replan"
+
+
 @app.command()
 def review(
     scan: ScanArgument,
     approve: Annotated[bool, typer.Option("--approve", help="Make a version the truth for the scan.")] = False,
     version: Annotated[int | None, typer.Option(help="Which one, if there are several.")] = None,
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Who approves. Default: your login name.")] = None,
+    reject: Annotated[list[str] | None, typer.Option(metavar="ORGAN", help="Leave it out of the approval.")] = None,
+    decide: Annotated[Decided | None, typer.Option(help="Record what follows from the scan.")] = None,
+    note: Annotated[str, typer.Option(help="Goes with --decide.")] = "",
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Take the approval back.")] = False,
     home: HomeOption = None,
 ) -> None:
-    """List the versions of a scan's contours, or approve one."""
+    """List the versions of a scan's contours, approve one, or record a decision."""
+    from interfraction.db.models import Choice
     from interfraction.db.views import find_scan, reasons
     from interfraction.dicom_node import reviewing
     from interfraction.protocols import load_protocols
 
-    if (approve and withdraw) or (not approve and (version, by) != (None, None)):
-        raise InputError("Give --approve with any --version and --by, or --withdraw, or neither.")
-    database = open_database(home)
+    is_stray = (not approve and (version is not None or reject)) or (by is not None and not (approve or decide))
+    if is_stray or (withdraw and (approve or decide)) or (note and not decide):
+        raise InputError("Give --approve with any --version and --reject, --decide with any --note, or --withdraw.")
+    database, name = open_database(home), getpass.getuser() if by is None else by
+    decision = (Choice[decide.name], note) if decide else None
     if approve:
-        reviewing.approve(database, scan, getpass.getuser() if by is None else by, version)
+        reviewing.approve(database, scan, name, version, rejected=reject or (), decision=decision)
+    elif decision:
+        reviewing.decide(database, scan, name, *decision)
     if withdraw and (holders := reviewing.withdraw(database, scan)):
         print(f"The contours have already gone out as approved to {', '.join(holders)}; withdraw them there too.")
     protocols = list(load_protocols(database.home.protocols).values())
@@ -65,6 +81,7 @@ def resolve(
     scan: ScanArgument,
     plan: Annotated[int | None, typer.Option(help="Use this plan. With no option, the plans are listed.")] = None,
     organ: OrganOption = None,
+    remember: Annotated[bool, typer.Option("--remember", help="Use the --organ names for later plans too.")] = False,
     cbct: Annotated[bool, typer.Option("--cbct", help="It is a CBCT, though its model is not listed.")] = False,
     same_patient: Annotated[
         bool, typer.Option("--same-patient", help="It is the plan's patient, though name or birth date differ.")
@@ -86,7 +103,9 @@ def resolve(
     with database.read() as session:
         find_scan(session, scan)
     if plan is not None or organ or retry or any(answers.values()):
-        resolving.resolve(database, scan, plan, organ_choices(organ), **answers)
+        resolving.resolve(
+            database, scan, plan, organ_choices(organ), by=getpass.getuser(), remember=remember, **answers
+        )
     with database.read() as session:
         found = session.get(Scan, scan)
         if found is None:

@@ -36,10 +36,11 @@ def export(
         raise InputError("Give --to PEER, or --out DIR with any --format, or --cancel.")
     database = open_database(home)
     if cancel:
-        from interfraction.db import deliveries, views
+        from interfraction.db import audit, deliveries, views
 
         with database.write() as session:
-            count = deliveries.cancel(views.find_scan(session, scan), f"Cancelled by {getpass.getuser()}.", to)
+            count = deliveries.cancel(found := views.find_scan(session, scan), f"Cancelled by {getpass.getuser()}.", to)
+            audit.record(session, getpass.getuser(), audit.Action.CANCELLED, found)
         print(f"{count} deliveries cancelled.")
         return
     if out:

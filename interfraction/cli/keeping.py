@@ -1,5 +1,6 @@
 """Commands that save, bring back and delete what is stored."""
 
+import getpass
 from pathlib import Path
 from typing import Annotated
 
@@ -58,4 +59,5 @@ def delete(
         )
     if not yes:
         typer.confirm(question, abort=True)
-    print(f"Deleted, with {erase_patient(database, patient_id)} objects. Earlier backups still hold the patient.")
+    count = erase_patient(database, patient_id, getpass.getuser())
+    print(f"Deleted, with {count} objects. Earlier backups still hold the patient.")

@@ -56,7 +56,8 @@ def models(
 ) -> None:
     """List the site and personal models, or promote or roll back a site's."""
     from interfraction.db import model_views, registry
-    from interfraction.dicom_node.reviewing import checked_name
+    from interfraction.db.accounts import checked_name
+    from interfraction.reports.gate import gate_table
 
     if (promote and (rollback or not number)) or (rollback and number):
         raise InputError("Give a model's number with --promote, or a site with --rollback.")
@@ -78,20 +79,8 @@ def models(
     )
     print()
     if number:
-        print_table(
-            ("Measure", "Patients", "Fair scans only", "Mean gain", "95% bound", "Margin", "Outcome"),
-            (
-                (
-                    row["measure"],
-                    row["patients"],
-                    "yes" if row["fair"] else "no",
-                    *(None if row[key] is None else f"{row[key]:+.3f}" for key in ("mean_gain", "lower_bound")),
-                    f"{row['margin']:g}",
-                    row["outcome"],
-                )
-                for row in listed["site"][0]["gate"]
-            ),
-        )
+        gate = gate_table(listed["site"][0]["gate"])
+        print_table(gate.headings, gate.rows)
     else:
         keys = ("patient_id", "plan", "label", "reviews", "state", "reason")
         print_table(

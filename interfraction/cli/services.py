@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from enum import StrEnum
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -21,6 +22,16 @@ say = partial(print, flush=True)
 DicomPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 11112.")]
 DashboardPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 8501.")]
 PrefectPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Default: 4200.")]
+
+
+class Part(StrEnum):
+    NODE = "node"
+    PREFECT = "prefect"
+    WORKER = "worker"
+    DASHBOARD = "dashboard"
+    COURIER = "courier"
+    TRAINER = "trainer"
+    SCHEDULER = "scheduler"
 
 
 @contextmanager
@@ -64,3 +75,17 @@ def up(
     with _until_stopped(home, node=dicom_port, dashboard=dashboard_port, prefect=prefect_port) as services:
         say(f"Starting in {services.home.path}...")
         services.wait_until_ready()
+
+
+@app.command()
+def serve(part: Part, home: HomeOption = None) -> None:
+    """Run one of the processes that `up` starts, for a service manager or a container."""
+    from interfraction.service.alone import serve_alone
+
+    serve_alone(part, home, say)
+
+
+@app.command()
+def worker(home: HomeOption = None) -> None:
+    """Run one more worker, on this host or on another that shares the home and the database."""
+    serve(Part.WORKER, home)

@@ -1,89 +1,77 @@
-"""Bland-Altman of automatic against reviewed volumes."""
+"""The QA page: our contours against the reviewed ones."""
 
-from collections import defaultdict
-from statistics import fmean
+from datetime import datetime, timedelta
 
 import streamlit as st
 
-from interfraction.dashboard.common import REFRESH_SECONDS, chart, database, number, table
-from interfraction.db import views
+from interfraction.dashboard.acting import download, visit
+from interfraction.dashboard.common import chart, heading, notice, refresh_on_change, remark, show_table, title
+from interfraction.dashboard.store import database
+from interfraction.db.accuracy import review_count, reviewed_organs
 from interfraction.db.models import DEMO_PREFIX
-from interfraction.qa.agreement import Agreement, bland_altman
-from interfraction.reports.figures import bland_altman_plot
+from interfraction.reports import accuracy
+from interfraction.reports.tables import Table
+
+PERIODS = {"All time": None, "Last year": 365, "Last 90 days": 90, "Last 30 days": 30}
 
 
 def show() -> None:
-    st.header("Automatic against reviewed volumes", anchor=False)
-    _agreement()
-
-
-@st.fragment(run_every=REFRESH_SECONDS)
-def _agreement() -> None:
+    visit("QA")
+    title("QA", "automatic against reviewed contours of the same scan")
     with database().read() as session:
-        rows = views.reviewed_volumes(session)
-    organs: dict[str, list[views.ReviewedVolume]] = defaultdict(list)
-    for row in rows:
-        if not row.accuracy.unchanged and row.accuracy.reviewed_volume_cc > 0:
-            organs[row.accuracy.organ].append(row)
-    if unchanged := sum(row.accuracy.unchanged for row in rows):
-        st.caption(f"Contours accepted unchanged: {unchanged}. They agree by construction, and are left out.")
-    if not organs:
-        st.info(
-            "No edited or independently drawn contours have been reviewed yet. "
-            "Add some with `interfraction import --reviewed`."
-        )
+        reviews, count = reviewed_organs(session), review_count(session)
+    refresh_on_change(_count, count)
+    if reviews.empty:
+        notice("No contours have been reviewed yet. Approve a scan, or use: interfraction import --reviewed")
         return
-    if rows[0].patient_id.startswith(DEMO_PREFIX):
-        st.warning("Simulated: these are the demo's generated patients. They drop out once a real scan is reviewed.")
-    results = {organ: (_analyse(pairs, False), _analyse(pairs, True)) for organ, pairs in organs.items()}
-    left, _ = st.columns([1, 3])
-    chosen = left.selectbox("Organ", sorted(organs), key="organ")
-    labels = [f"{row.patient_id}, {row.acquired_at:%Y-%m-%d}" for row in organs[chosen]]
-    for column, agreement, unit in zip(st.columns(2), results[chosen], ("cc", "%"), strict=True):
-        with column:
-            chart(bland_altman_plot(agreement, labels, unit), f"bland-altman-{unit}")
-    table(
-        (
-            *("Organ", "Scans", "Mean Dice", "Bias (cc)", "Precision (cc)", "95% limits (cc)"),
-            *("Bias (%)", "Precision (%)", "95% limits (%)", "p"),
-        ),
-        (
-            (
-                organ,
-                len(pairs),
-                _mean_dice(pairs),
-                *_cells(results[organ][0]),
-                *_cells(results[organ][1]),
-                _p(results[organ][1]),
-            )
-            for organ, pairs in sorted(organs.items())
-        ),
-    )
-    st.caption(
-        "Differences are automatic minus reviewed; percentages are of the reviewed volume. Precision is the "
-        "mean absolute difference. p is from a one-sample t-test on the percentages. "
-        "Limits and p treat each scan as independent."
-    )
+    if reviews.patient_id.iloc[0].startswith(DEMO_PREFIX):
+        notice(
+            "△ Simulated: these are the demo's generated patients. They drop out once a real scan is reviewed.", "doubt"
+        )
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        organs = accuracy.independent(reviews).organ.value_counts().index
+        organ = st.selectbox(
+            "Organ", sorted(set(reviews.organ), key=lambda name: (name not in organs, name)), key="organ", width=220
+        )
+        days = PERIODS[st.selectbox("Period", list(PERIODS), width=170)]
+        by = st.selectbox(
+            "Over time by",
+            ("linac", "engine"),
+            format_func={"linac": "Linac", "engine": "Model version"}.__getitem__,
+            width=170,
+        )
+        reviews = reviews[reviews.acquired_at > datetime.now() - timedelta(days)] if days else reviews
+        agreement, verdicts = accuracy.agreement_table(reviews), accuracy.verdict_table(reviews)
+        download(
+            "Reviews as CSV",
+            "reviews.csv",
+            lambda: Table(list(reviews), reviews.astype(object).where(reviews.notna(), None).to_numpy().tolist()).csv(),
+        )
+        download("Agreement as CSV", "agreement.csv", agreement.csv)
+        download("Edit rates as CSV", "edit-rates.csv", verdicts.csv)
+    own = reviews[reviews.organ == organ]
+    if (pairs := accuracy.independent(own)).empty:
+        notice("No contour of this organ was edited or drawn afresh in this period, so there is nothing to compare.")
+    else:
+        for column, unit in zip(st.columns(2), ("cc", "%"), strict=True):
+            with column:
+                chart(accuracy.agreement_figure(pairs, unit), f"bland-altman-{unit}")
+    if agreement.rows:
+        show_table(agreement)
+        remark(
+            "Differences are automatic minus reviewed; percentages are of the reviewed volume. Precision is the mean "
+            "absolute difference. Each patient weighs the same, and the 95% limits allow for repeated fractions. "
+            "Confidence intervals (grey bands) need two patients."
+        )
+    heading("Edits")
+    show_table(verdicts)
+    remark("Contours accepted unchanged agree by construction, so they count in no Dice and no Bland-Altman figure.")
+    if not own.empty:
+        for column, figure, key in zip(st.columns(2), accuracy.over_time(own, by), ("dice", "edits"), strict=True):
+            with column:
+                chart(figure, key)
 
 
-def _analyse(pairs: list[views.ReviewedVolume], percent: bool) -> Agreement:
-    automatic, reviewed = zip(
-        *((row.accuracy.volume_cc, row.accuracy.reviewed_volume_cc) for row in pairs), strict=True
-    )
-    return bland_altman(automatic, reviewed, percent)
-
-
-def _mean_dice(pairs: list[views.ReviewedVolume]) -> str | None:
-    known = [row.accuracy.dice for row in pairs if row.accuracy.dice is not None]
-    return number(fmean(known), ".2f") if known else None
-
-
-def _cells(agreement: Agreement) -> tuple[str | None, ...]:
-    limits = "{:+.1f} to {:+.1f}".format(*agreement.limits) if agreement.limits else None
-    return number(agreement.bias, "+.1f"), number(agreement.precision), limits
-
-
-def _p(agreement: Agreement) -> str | None:
-    return (
-        "< 0.001" if agreement.p_value is not None and agreement.p_value < 0.001 else number(agreement.p_value, ".3f")
-    )
+def _count() -> object:
+    with database().read() as session:
+        return review_count(session)

@@ -1,82 +1,106 @@
-"""What the pages share. Text from DICOM reaches a page only through `table`, `st.text` or a widget's options."""
+"""What the pages are drawn with. Users' text reaches a page only through these, or as a list's options.
 
-from collections.abc import Iterable, Sequence
+Streamlit reads Markdown in labels, captions and messages, so those hold our own words alone.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from html import escape
+from typing import Any
 
 import plotly.graph_objects as go
 import streamlit as st
 
-from interfraction.db import Database, views
-from interfraction.db.models import Scan, State
+from interfraction.db.worklist import Item, Standing
 from interfraction.qa.findings import Severity
-from interfraction.settings import Home
+from interfraction.reports.tables import Table, words_of
 
 REFRESH_SECONDS = 3
-STYLE = """<style>
-[data-testid="stMainBlockContainer"] { padding: 4rem 2.5rem 2rem; }
-table.rows { width: 100%; border-collapse: collapse; font-size: 0.92rem; }
-table.rows th { text-align: left; color: #4b5563; font-weight: 600; border-bottom: 2px solid #d1d5db; }
-table.rows td, table.rows th { padding: 0.4rem 0.7rem 0.4rem 0; vertical-align: top; }
-table.rows td { border-bottom: 1px solid #e5e7eb; white-space: pre-line; }
-table.rows td.short { white-space: nowrap; }
-.badge { border-radius: 0.3rem; padding: 0.1rem 0.5rem; font-weight: 600; white-space: nowrap; }
-.badge.bad { background: #fee2e2; color: #991b1b; }
-.badge.doubt { background: #fef3c7; color: #92400e; }
-.badge.busy { background: #e5e7eb; color: #374151; }
-.badge.good { background: #dcfce7; color: #166534; }
-</style>"""
-_SEVERITY_BADGES = {
-    Severity.ACTION: ("bad", "▲ Action"),
-    Severity.WARNING: ("doubt", "△ Warning"),
-    Severity.NOTE: ("busy", "Note"),
+_STANDINGS = {
+    Standing.FAILED: ("bad", "■ Failed"),
+    Standing.HELD: ("bad", "■ Held"),
+    Standing.ACTION: ("bad", "▲ Action"),
+    Standing.WARNING: ("doubt", "△ Warning"),
+    Standing.NO_SCAN: ("doubt", "○ No scan"),
+    Standing.UNDER_WAY: ("busy", "… {}"),
+    Standing.WITHIN_LEVELS: ("good", "✓ Within levels"),
+    Standing.REVIEWED: ("calm", "✎ {}"),
 }
 
 
 class Html(str):
-    """Markup of our own, which `table` does not escape."""
+    """Markup of our own, which is not escaped again."""
 
 
-@st.cache_resource(show_spinner=False)
-def database() -> Database:
-    return Database(Home())
+def _markup(value: object) -> str:
+    return value if isinstance(value, Html) else escape(words_of(value))
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     def cell(value: object) -> str:
-        if isinstance(value, Html):
-            return f'<td class="short">{value}</td>'
-        words = "\N{EN DASH}" if value is None else str(value)
-        return f'<td class="{"short" if len(words) <= 24 else ""}">{escape(words)}</td>'
+        is_short = isinstance(value, Html) or len(words_of(value)) <= 26
+        return f'<td class="{"short" if is_short else ""}">{_markup(value)}</td>'
 
     head = "".join(f"<th>{escape(heading)}</th>" for heading in headings)
     body = "".join(f"<tr>{''.join(map(cell, row))}</tr>" for row in rows)
-    st.html(f'<table class="rows"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>')
+    st.html(
+        f'<div class="scroll"><table class="rows"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+    )
 
 
-def number(value: float | None, form: str = ".1f") -> str | None:
-    return None if value is None else format(value, form)
+def show_table(shown: Table) -> None:
+    table(shown.headings, shown.rows)
 
 
-def chart(figure: go.Figure, key: str) -> None:
-    st.plotly_chart(figure, key=key, config={"displayModeBar": False})
+def title(words: str, *facts: object) -> None:
+    line = " · ".join(_markup(fact) for fact in facts if fact)
+    st.html(f'<h1 class="title">{escape(words)}</h1> <span class="facts">{line}</span>')
+
+
+def heading(words: str) -> None:
+    st.html(f'<h2 class="part">{escape(words)}</h2>')
+
+
+def remark(words: str) -> None:
+    st.html(f'<div class="facts">{escape(words)}</div>')
+
+
+def notice(words: str, style: str = "calm") -> None:
+    st.html(f'<div class="notice {style}" role="status">{escape(words)}</div>')
+
+
+def link(words: str, address: str) -> Html:
+    return Html(f'<a class="page" href="{escape(address)}">{escape(words)}</a>')
+
+
+def address_of(item: Item) -> str:
+    return f"/fraction?scan={item.scan}" if item.scan else f"/patient?patient={item.patient}"
+
+
+def asked_for(parameter: str) -> int | None:
+    """Addresses hold row numbers, never an identifier."""
+    words = st.query_params.get(parameter, "")
+    return int(words) if words.isdecimal() and len(words) < 10 else None
+
+
+def chart(figure: go.Figure, key: str, **options: Any) -> Any:
+    return st.plotly_chart(figure, key=key, config={"displayModeBar": False}, **options)
+
+
+def badge(style: str, words: str) -> Html:
+    return Html(f'<span class="badge {style}">{escape(words)}</span>')
+
+
+def standing_badge(standing: Standing, state: str = "") -> Html:
+    style, words = _STANDINGS[standing]
+    return badge(style, words.format(state.capitalize()))
 
 
 def severity_badge(severity: int) -> Html:
-    return _badge(*_SEVERITY_BADGES[Severity(severity)])
+    return standing_badge(Standing[Severity(severity).name]) if severity > Severity.NOTE else badge("busy", "Note")
 
 
-def state_badge(scan: Scan) -> Html:
-    if scan.state in (State.FAILED, State.HELD):
-        return _badge("bad", f"■ {scan.state.capitalize()}")
-    if scan.state != State.DONE:
-        return _badge("busy", f"… {scan.state.capitalize()}")
-    worst = views.worst_severity(scan)
-    return severity_badge(worst) if worst > Severity.NOTE else _badge("good", "✓ Done")
-
-
-def acquired(scan: Scan) -> str:
-    return f"{scan.series.acquired_at:%Y-%m-%d %H:%M}" if scan.series.acquired_at else "No date"
-
-
-def _badge(style: str, words: str) -> Html:
-    return Html(f'<span class="badge {style}">{words}</span>')
+@st.fragment(run_every=REFRESH_SECONDS)
+def refresh_on_change(look: Callable[[], object], shown: object) -> None:
+    """Draw the page again only when there is news, so that a zoomed view stays put."""
+    if look() != shown:
+        st.rerun()

@@ -1,104 +1,117 @@
-"""One patient: a scan with its contours, and each organ's volume across the course."""
+"""One patient's course: its trends, its days and its report."""
 
-from collections.abc import Sequence
+from functools import partial
 
 import streamlit as st
 
-from interfraction.dashboard import scan_panel
-from interfraction.dashboard.common import REFRESH_SECONDS, acquired, chart, database
-from interfraction.db import views
-from interfraction.db.models import Course, Patient, Scan
-from interfraction.protocols import Organ, Role, load_protocols
-from interfraction.protocols.matching import UNKNOWN_SITE
-from interfraction.reports.figures import TrendPoint, volume_trend
+from interfraction.dashboard.acting import download, show_outcome, visit
+from interfraction.dashboard.common import (
+    address_of,
+    asked_for,
+    chart,
+    heading,
+    link,
+    notice,
+    refresh_on_change,
+    remark,
+    standing_badge,
+    table,
+)
+from interfraction.dashboard.store import database, protocols
+from interfraction.db import Session, views
+from interfraction.db.models import Course, Patient
+from interfraction.db.trends import days_of
+from interfraction.db.worklist import Item, items_of_patient
+from interfraction.protocols.matching import protocol_of
+from interfraction.reports.tables import scan_table, trend_table
+from interfraction.reports.trends import Measure, panels, trend_figure
 
 
 def show() -> None:
     with database().read() as session:
-        patients = {patient.id: patient for patient in views.patients_with_scans(session)}
-        if not patients:
-            st.info("No patient has a scan yet.")
-            _refresh_on_change(None, [])
+        names = views.patient_names(session)
+        if not names:
+            notice("No patient has a scan yet.")
             return
-        left, right = st.columns(2)
-        names = {key: f"{item.dicom_id} · {item.name.replace('^', ' ')}" for key, item in patients.items()}
-        with left:
-            patient = patients[_choose("Patient", names, "patient")]
-        scans = {scan.id: scan for scan in views.scans_of_patient(session, patient)[::-1]}
-        labels = {
-            key: " · ".join(filter(None, (views.fraction_label(scan.fraction), acquired(scan))))
-            for key, scan in scans.items()
-        }
-        with right:
-            scan = scans[_choose("Scan", labels, "scan")]
-        scan_panel.show(scan)
-        if scan.fraction:
-            _unscanned(scan.fraction.course)
-            _trends(scan.fraction.course, list(scans.values())[::-1])
-        _refresh_on_change(patient.id, _states(list(scans.values())))
+        with st.container(horizontal=True, vertical_alignment="center"):
+            patient = session.get_one(Patient, _choose(names))
+            visit("Course", patient)
+            items = items_of_patient(session, patient)
+            download("Course report (PDF)", "course-report.pdf", partial(_report, patient.dicom_id), patient)
+        show_outcome()
+        for course in (course for course in patient.courses[::-1] if course.fractions):
+            _trends(session, course)
+        heading("Days")
+        rows = (
+            (
+                standing_badge(i.standing, i.state),
+                link(i.fraction or "Scan", address_of(i)) if i.scan else i.fraction,
+                i.at,
+                i.linac,
+                "\n".join(i.reasons),
+            )
+            for i in items
+        )
+        table(("State", "Fraction", "Acquired", "Linac", "Reason"), rows)
+        download("Days as CSV", "days.csv", scan_table(items).csv, patient)
+        refresh_on_change(partial(_items, patient.id), items)
 
 
-def _choose(label: str, options: dict[int, str], parameter: str) -> int:
-    """A choice that is kept in the address, by row number, so that a reload or a link returns to it."""
-    keys, asked = list(options), st.query_params.get(parameter)
-    index = next((k for k, key in enumerate(keys) if str(key) == asked), 0)
+def _choose(names: dict[int, str]) -> int:
+    """The choice is kept in the address, so that a reload or a link returns to it."""
+    keys, asked = list(names), asked_for("patient")
+    if asked and asked not in names:
+        notice("There is no such patient.")
+        st.stop()
+    widget = f"patient-{asked}"
 
     def remember() -> None:
-        st.query_params[parameter] = str(st.session_state[widget])
+        st.query_params["patient"] = str(st.session_state[widget])
 
-    widget = f"{parameter}-{keys[index]}"
-    # Streamlit tells options apart by their labels, so two scans of one minute need more than that.
-    shown = {key: f"{words} (#{key})" if parameter == "scan" else words for key, words in options.items()}
-    return st.selectbox(label, keys, index, shown.__getitem__, key=widget, on_change=remember)
+    index = keys.index(asked) if asked else 0
+    chosen = st.selectbox(
+        "Patient",
+        keys,
+        index,
+        names.__getitem__,
+        key=widget,
+        on_change=remember,
+        label_visibility="collapsed",
+        width=520,
+    )
+    if not asked:
+        st.query_params["patient"] = str(chosen)
+    return chosen
 
 
-def _states(scans: Sequence[Scan]) -> list[tuple[int, str, int]]:
-    return sorted((scan.id, scan.state, len(scan.result.accuracies) if scan.result else 0) for scan in scans)
-
-
-@st.fragment(run_every=REFRESH_SECONDS)
-def _refresh_on_change(patient_id: int | None, shown: list[tuple[int, str, int]]) -> None:
-    """Draw again only when there is news, so that a zoomed view stays put."""
+def _items(patient_id: int) -> list[Item] | None:
     with database().read() as session:
-        if patient_id is None:
-            changed = bool(views.patients_with_scans(session))
-        else:
-            patient = session.get(Patient, patient_id)
-            changed = patient is None or _states(views.scans_of_patient(session, patient)) != shown
-    if changed:
-        st.rerun()
+        return items_of_patient(session, patient) if (patient := session.get(Patient, patient_id)) else None
 
 
-def _unscanned(course: Course) -> None:
-    days = [f"{views.fraction_label(day)} on {day.day}".strip() for day in course.fractions if not day.scan_day]
-    if days:
-        st.text(f"Treated with no scan: {', '.join(days)}.")
+def _report(dicom_id: str) -> bytes:
+    from interfraction.reports.course import course_report  # slow to import
+
+    return course_report(database(), dicom_id)
 
 
-def _trends(course: Course, scans: Sequence[Scan]) -> None:
-    protocol = load_protocols(database().home.protocols).get(course.site, UNKNOWN_SITE)
-    trended = views.trended(scans, course)
-    trends: dict[str, tuple[Organ, list[TrendPoint]]] = {}
-    for before, scan in zip([None, *trended], trended, strict=False):
-        assert scan.result and scan.fraction and scan.series.acquired_at
-        change = None
-        if before and before.result and before.plan is not scan.plan:
-            change = "Replan"
-        elif before and before.result and before.result.engine != scan.result.engine:
-            change = "New engine"
-        day = scan.fraction.scan_day
-        for row in scan.result.changes:
-            if row.role not in (Role.BODY, Role.AID):
-                levels = protocol.target if row.role == Role.TARGET else protocol.organs.get(row.organ, Organ())
-                point = TrendPoint(
-                    day, scan.series.acquired_at, row.volume_cc, row.planned_volume_cc, row.truncated, change
-                )
-                trends.setdefault(row.organ, (levels, []))[1].append(point)
-    if not trends:
+def _trends(session: Session, course: Course) -> None:
+    days, protocol = days_of(session, course), protocol_of(course.site, protocols())
+    if not any(day.organs for day in days):
         return
-    st.subheader("Volumes across the course", anchor=False)
-    st.caption("Automatic contours on each day's last scan. A day whose registration failed is left out.")
-    columns = st.columns(3)
-    for place, (organ, (levels, points)) in enumerate(trends.items()):
-        with columns[place % 3]:
-            chart(volume_trend(organ, points, levels), f"trend-{place}")
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        heading(f"{protocol.label} course, from {course.fractions[0].day}")
+        options = {"default": Measure.VOLUME, "required": True, "label_visibility": "collapsed"}
+        measure = st.segmented_control("Trend", list(Measure), key=f"measure-{course.id}", **options)  # type: ignore[call-overload]
+        download("CSV", f"trends-{course.id}.csv", trend_table(days).csv, course.patient)
+    key = f"trends-{course.id}"
+
+    def open_point() -> None:
+        for point in st.session_state[key].selection.points[:1]:
+            st.session_state["go to"] = f"/fraction?scan={point['customdata'][0]}"
+
+    chart(trend_figure(panels(days, protocol, measure), measure), key, on_select=open_point, selection_mode="points")
+    remark(
+        "Each day's last scan; click a point to open it. Volumes are of the approved contours where there are any. "
+        "A truncated organ's volume is a lower bound. A day whose registration failed is left out."
+    )

@@ -1,18 +1,24 @@
-"""Starting Streamlit so that it listens on loopback alone and calls nobody."""
+"""Starting Streamlit behind the gate, so that it calls nobody."""
 
-from pathlib import Path
+from urllib.parse import urlsplit
 
+import streamlit as st
+from starlette.middleware import Middleware
 from streamlit import net_util
-from streamlit.web import bootstrap
 
+from interfraction.dashboard import images, menu, sign_in
+from interfraction.dashboard.gate import Gate
 from interfraction.settings import LOOPBACK, Home
 
 
 def serve_dashboard(home: Home) -> None:
+    settings = home.settings.dashboard
+    public = urlsplit(settings.address).hostname
     options = {
-        "server.address": LOOPBACK,
-        "server.port": home.settings.dashboard.port,
-        "server.allowedHosts": [LOOPBACK, "localhost"],  # against DNS rebinding
+        "server.address": settings.host,
+        "server.port": settings.port,
+        "server.allowedHosts": [LOOPBACK, "localhost", public],  # against DNS rebinding
+        "server.corsAllowedOrigins": [settings.address],
         "server.headless": True,
         "server.fileWatcherType": "none",
         "browser.gatherUsageStats": False,
@@ -20,6 +26,7 @@ def serve_dashboard(home: Home) -> None:
         "client.showErrorLinks": False,
         "client.toolbarMode": "minimal",
         "runner.magicEnabled": False,
+        "runner.postScriptGC": False,
         "global.developmentMode": False,
         "logger.level": "warning",
         "theme.base": "light",
@@ -27,5 +34,5 @@ def serve_dashboard(home: Home) -> None:
     }
     # A request from a foreign origin would make Streamlit ask the internet for our address; no option stops that.
     net_util.get_external_ip = net_util.get_internal_ip = lambda: None  # type: ignore[assignment]
-    bootstrap.load_config_options(options)
-    bootstrap.run(str(Path(__file__).with_name("app.py")), False, [], options)
+    routes = [*sign_in.ROUTES, *images.ROUTES]
+    st.App(menu.show, routes=routes, middleware=[Middleware(Gate)]).run(config=options)

@@ -4,16 +4,21 @@ import numpy as np
 import streamlit as st
 from scipy import ndimage
 
-from interfraction.dashboard.common import chart, database
-from interfraction.dicom.files import read_file
-from interfraction.dicom.series import read_series
-from interfraction.dicom.slices import Slice
-from interfraction.imaging.grid import AIR_HU, Array, Volume
-from interfraction.pipeline.layout import SCT
+from interfraction.dashboard.common import chart
+from interfraction.dashboard.store import database
+from interfraction.dicom.slices import read_slice
+from interfraction.dicom_node.archive import read_archived
+from interfraction.dicom_node.volumes import synthetic_ct
+from interfraction.imaging.grid import AIR_HU, Volume
 from interfraction.reports.profiles import profile_figure
 
 
-def show(geometry: Slice, hu: Array, folder: str) -> None:
+@st.fragment
+def show(stack: list[str], folder: str) -> None:
+    chosen = st.slider(
+        "Slice of the profiles, from feet to head", 1, len(stack), len(stack) // 2, key=f"slice-{folder}"
+    )
+    geometry, hu = read_slice(read_archived(database().home, stack[chosen - 1]))
     synthetic, steps_mm = _synthetic(folder), np.array([geometry.down_mm, geometry.across_mm])
     index = synthetic.grid.to_index(geometry.origin_mm + np.moveaxis(np.indices(hu.shape), 0, -1) @ steps_mm)
     made = ndimage.map_coordinates(synthetic.array, np.moveaxis(index.round(3), -1, 0)[::-1], order=1, cval=AIR_HU)
@@ -22,4 +27,4 @@ def show(geometry: Slice, hu: Array, folder: str) -> None:
 
 @st.cache_resource(max_entries=1, ttl=300, show_spinner=False)
 def _synthetic(folder: str) -> Volume:
-    return read_series(map(read_file, (database().home.results / folder / SCT).iterdir())).volume
+    return synthetic_ct(database().home, folder)

@@ -5,19 +5,9 @@ from datetime import datetime
 
 from sqlalchemy import select, update
 
+from interfraction.db.columns import now
 from interfraction.db.database import Session
-from interfraction.db.models import (
-    Listing,
-    Origin,
-    Patient,
-    Result,
-    Scan,
-    Series,
-    State,
-    StoredObject,
-    StructureSet,
-    now,
-)
+from interfraction.db.models import Listing, Origin, Patient, Result, Scan, Series, State, StoredObject, StructureSet
 
 
 def object_by_digest(session: Session, digest: str) -> StoredObject | None:

@@ -1,10 +1,17 @@
 """Structures and grids to and from their rows."""
 
-import numpy as np
+from collections.abc import Sequence
 
-from interfraction.db.models import Contour, Series, StructureSet
-from interfraction.imaging.grid import Grid
+import numpy as np
+from sqlalchemy import select
+
+from interfraction.db.database import Session
+from interfraction.db.models import Contour, Origin, Series, StoredObject, StructureSet
+from interfraction.imaging import structures as shapes
+from interfraction.imaging.grid import Array, Grid
 from interfraction.imaging.structures import Structure
+
+CORRECTED, REJECTED = "Corrected in review", "Rejected in review"  # in a contour's note
 
 
 def contour_row(structure: Structure) -> Contour:
@@ -16,6 +23,18 @@ def contour_row(structure: Structure) -> Contour:
         slab_mm=structure.slab_mm,
         loop_sizes=[len(loop) for loop in structure.contours],
         points=b"".join(loop.astype("<f4").tobytes() for loop in structure.contours),
+    )
+
+
+def set_row(series: Series, origin: Origin, author: str, label: str, drawn: Sequence[Structure]) -> StructureSet:
+    return StructureSet(
+        patient_id=series.patient_id,
+        series_id=series.id,
+        origin=origin,
+        author=author,
+        label=label,
+        digest=shapes.StructureSet(tuple(drawn), series.frame_uid).digest,
+        contours=[contour_row(structure) for structure in drawn],
     )
 
 
@@ -35,3 +54,11 @@ def store_grid(series: Series, grid: Grid) -> None:
 
 def grid_of_series(series: Series) -> Grid:
     return Grid(tuple(series.grid["shape"]), np.array(series.grid["affine"]), series.frame_uid)
+
+
+def planes_of_series(session: Session, series: Series) -> Array:
+    """A point of each slice, from feet to head."""
+    details = dict(
+        session.execute(select(StoredObject.digest, StoredObject.details).filter_by(series_id=series.id)).all()
+    )
+    return np.array([details[digest]["slice"]["origin_mm"] for digest in series.stack])

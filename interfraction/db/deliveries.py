@@ -6,8 +6,10 @@ from typing import Literal
 
 from sqlalchemy import select
 
+from interfraction.db.audit import Action, record
+from interfraction.db.columns import now
 from interfraction.db.database import Database, Session
-from interfraction.db.models import DEMO_PREFIX, Delivery, DeliveryState, Scan, StructureSet, now
+from interfraction.db.models import DEMO_PREFIX, Delivery, DeliveryState, Scan, StructureSet
 from interfraction.errors import InputError
 from interfraction.settings import Settings
 
@@ -39,6 +41,7 @@ def queue(session: Session, scan: Scan, peer: str, by: str) -> Delivery:
     delivery = draft(scan, peer, by)
     delivery.due_at = now()
     scan.deliveries.append(delivery)
+    record(session, by, Action.EXPORTED, scan, f"{'Approved' if delivery.approved else 'Unapproved'}, to {peer}")
     session.flush()
     return delivery
 

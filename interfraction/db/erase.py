@@ -6,6 +6,7 @@ from pathlib import Path
 from filelock import FileLock
 from sqlalchemy import delete, select
 
+from interfraction.db.audit import Action, record
 from interfraction.db.database import Database
 from interfraction.db.models import Patient, Result, Scan, Series, StoredObject
 from interfraction.db.personal import sweep
@@ -16,11 +17,13 @@ from interfraction.errors import InputError
 from interfraction.pipeline.layout import RTSTRUCT
 
 
-def erase_patient(database: Database, dicom_id: str) -> int:
+def erase_patient(database: Database, dicom_id: str, by: str) -> int:
     """Remove a patient's rows, archived objects, results and personal models, and return the number of objects."""
     home = database.home
     with FileLock(home.run / "erase.lock"), database.write() as session:
-        patient_id = find_patient(session, dicom_id).id
+        patient_id = (patient := find_patient(session, dicom_id)).id
+        record(session, by, Action.DELETED, patient)
+        session.flush()
         unowned = session.scalars(select(StoredObject.digest).filter_by(patient_id=None))
         strays = [digest for digest in unowned if _is_of(home.object_path(digest), dicom_id)]
         digests = [*session.scalars(select(StoredObject.digest).filter_by(patient_id=patient_id)), *strays]

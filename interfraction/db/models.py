@@ -1,17 +1,15 @@
-"""The tables. Deleting a patient deletes every row that belongs to them."""
+"""The clinical tables. Deleting a patient deletes every row that belongs to them."""
 
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import Any
 
-from sqlalchemy import JSON, DateTime, Dialect, ForeignKey, MetaData, Text, TypeDecorator, UniqueConstraint, false
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy import ForeignKey, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from interfraction.db.columns import Base, Utc, flag, link, now, owned, owner
 
 DEMO_PREFIX = "INTERFRACTION-DEMO-"  # of a patient ID
-
-
-def now() -> datetime:
-    return datetime.now(UTC)
 
 
 class State(StrEnum):
@@ -26,7 +24,15 @@ class State(StrEnum):
 class Origin(StrEnum):
     RECEIVED = "received"  # from a planning system or a linac
     ENGINE = "engine"
+    EDITED = "edited"  # by a person, on the dashboard
     PLACED = "placed"  # the planning contours, moved rigidly onto a scan
+
+
+class Choice(StrEnum):
+    CONTINUE = "continue"
+    COACH = "coach preparation"
+    IMAGE_AGAIN = "image again"
+    REPLAN = "replan"
 
 
 class DeliveryState(StrEnum):
@@ -45,55 +51,13 @@ class ModelState(StrEnum):
     ROLLED_BACK = "rolled back"
 
 
-class Utc(TypeDecorator[datetime]):
-    """A moment by our own clock. Times from DICOM have no zone, and are stored as they are."""
-
-    impl = DateTime
-    cache_ok = True
-
-    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.astimezone(UTC).replace(tzinfo=None)
-
-    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
-        return value and value.replace(tzinfo=UTC)
-
-
-class Base(DeclarativeBase):
-    metadata = MetaData(
-        naming_convention={
-            "pk": "pk_%(table_name)s",
-            "ix": "ix_%(table_name)s_%(column_0_name)s",
-            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
-            "fk": "fk_%(table_name)s_%(column_0_name)s",
-        }
-    )
-    type_annotation_map: ClassVar = {str: Text, dict[str, Any]: JSON, list[Any]: JSON}
-
-    id: Mapped[int] = mapped_column(primary_key=True, sort_order=-1)
-
-
-def owner(table: str) -> Any:
-    return mapped_column(ForeignKey(f"{table}.id", ondelete="CASCADE"), index=True)
-
-
-def link(table: str) -> Any:
-    return mapped_column(ForeignKey(f"{table}.id", ondelete="SET NULL"), index=True)
-
-
-def flag(**options: Any) -> Any:
-    return mapped_column(default=False, server_default=false(), **options)
-
-
-def owned(**options: Any) -> Any:
-    return relationship(cascade="all, delete-orphan", passive_deletes=True, **options)
-
-
 class Patient(Base):
     __tablename__ = "patients"
 
     dicom_id: Mapped[str] = mapped_column(unique=True)
     name: Mapped[str]
     settle_at: Mapped[datetime | None] = mapped_column(Utc, index=True)  # when their links must next be worked out
+    audit_key: Mapped[str | None] = mapped_column(index=True)  # random; all that the audit trail knows of them
 
     series: Mapped[list["Series"]] = owned(back_populates="patient", order_by="Series.id")
     courses: Mapped[list["Course"]] = owned(back_populates="patient", order_by="Course.id")
@@ -112,8 +76,8 @@ class Series(Base):
     model: Mapped[str]
     station: Mapped[str]
     is_cbct: Mapped[bool] = mapped_column(default=False)
-    acquired_at: Mapped[datetime | None]
-    received_at: Mapped[datetime] = mapped_column(Utc)  # of its latest slice
+    acquired_at: Mapped[datetime | None] = mapped_column(index=True)
+    received_at: Mapped[datetime] = mapped_column(Utc, index=True)  # of its latest slice
     dismissed: Mapped[bool] = mapped_column(default=False)  # by a person, as no scan of ours
     receiving: Mapped[bool] = mapped_column(default=True)
     # What its slices add up to:
@@ -261,6 +225,16 @@ class Scan(Base):
     reg: Mapped[StoredObject | None] = relationship()
     results: Mapped[list["Result"]] = owned(back_populates="scan", order_by="Result.id")
     deliveries: Mapped[list["Delivery"]] = owned(back_populates="scan", order_by="Delivery.id")
+    decisions: Mapped[list["Decision"]] = owned(order_by="Decision.id")
+
+    @property
+    def decision(self) -> "Decision | None":
+        """The one that stands."""
+        return next((item for item in self.decisions if not item.void), None) if self.state == State.DONE else None
+
+    def reopen(self) -> None:
+        for item in self.decisions:
+            item.void = True
 
     @property
     def result(self) -> "Result | None":
@@ -279,11 +253,12 @@ class Result(Base):
     automatic_id: Mapped[int] = owner("structure_sets")
     placed_id: Mapped[int] = owner("structure_sets")
     inputs: Mapped[str]
-    folder: Mapped[str]  # within the home's results
+    folder: Mapped[str] = mapped_column(index=True)  # within the home's results
     sct_series_uid: Mapped[str] = mapped_column(index=True)
     engine: Mapped[str]
     device: Mapped[str]
     match_source: Mapped[str]
+    outline_mm: Mapped[float | None]  # the body outline's largest change; negative is inwards
     contoured_at: Mapped[datetime] = mapped_column(Utc, default=now)
 
     scan: Mapped[Scan] = relationship(back_populates="results")
@@ -292,6 +267,10 @@ class Result(Base):
     changes: Mapped[list["OrganChange"]] = owned(order_by="OrganChange.id")
     accuracies: Mapped[list["OrganAccuracy"]] = owned(back_populates="result", order_by="OrganAccuracy.id")
     findings: Mapped[list["Finding"]] = owned(order_by="Finding.id")
+
+    @property
+    def worst_first(self) -> list["Finding"]:
+        return sorted(self.findings, key=lambda row: -row.severity)
 
 
 class OrganChange(Base):
@@ -344,6 +323,31 @@ class Finding(Base):
     organ: Mapped[str | None]
 
 
+class Decision(Base):
+    """What a person concluded from a scan."""
+
+    __tablename__ = "decisions"
+
+    scan_id: Mapped[int] = owner("scans")
+    choice: Mapped[str]
+    note: Mapped[str]
+    decided_by: Mapped[str]
+    decided_at: Mapped[datetime] = mapped_column(Utc, default=now)
+    void: Mapped[bool] = flag()  # the contours have changed since, or a later decision has replaced it
+
+
+class Alias(Base):
+    """A name that a person has mapped to an organ, for the plans that come later."""
+
+    __tablename__ = "aliases"
+    __table_args__ = (UniqueConstraint("site", "name"),)
+
+    site: Mapped[str]
+    name: Mapped[str]
+    organ: Mapped[str]
+    rivals: Mapped[list[Any]]  # the other candidates, to which it was preferred
+
+
 class Delivery(Base):
     """An export of one version of a scan's contours: owed, made or given up."""
 
@@ -364,6 +368,10 @@ class Delivery(Base):
 
     scan: Mapped[Scan] = relationship(back_populates="deliveries")
     structure_set: Mapped[StructureSet] = relationship()
+
+    @property
+    def place(self) -> str:
+        return "Files" if self.destination.startswith("/") else self.destination
 
 
 class Listing(Base):

@@ -11,8 +11,9 @@ from typing import Any
 from filelock import FileLock
 from sqlalchemy import and_, or_, select, update
 
+from interfraction.db.columns import now
 from interfraction.db.database import Database, Session
-from interfraction.db.models import Patient, PersonalModel, Plan, Scan, Series, State, now
+from interfraction.db.models import Patient, PersonalModel, Plan, Scan, Series, State
 from interfraction.db.registry import SEGMENTATION, models_of
 from interfraction.settings import Home
 

@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta
 from sqlalchemy import exists, or_, select
 
 from interfraction.db import catalogue
+from interfraction.db.columns import now
 from interfraction.db.database import Database, Session
 from interfraction.db.models import (
     DEMO_PREFIX,
@@ -19,7 +20,6 @@ from interfraction.db.models import (
     Result,
     Scan,
     Series,
-    now,
 )
 
 AWAITING_TREATMENT = timedelta(days=45)

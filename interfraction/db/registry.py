@@ -5,8 +5,10 @@ from datetime import datetime
 
 from sqlalchemy import delete, func, select
 
+from interfraction.db.audit import Action, record
+from interfraction.db.columns import now
 from interfraction.db.database import Database, Session
-from interfraction.db.models import Course, ModelState, PersonalModel, Plan, Result, Scan, SiteModel, now
+from interfraction.db.models import Course, ModelState, PersonalModel, Plan, Result, Scan, SiteModel
 from interfraction.errors import InputError
 
 SEGMENTATION, SYNTHESIS = KINDS = "unet", "cyclegan"
@@ -42,14 +44,18 @@ def promote(database: Database, number: int, by: str) -> None:
                 f"The engine has changed since model {number} was gated; run `interfraction retrain --again`."
             )
         model.state, model.promoted_by, model.promoted_at = ModelState.PROMOTED, by, now()
+        record(session, by, Action.PROMOTED, detail=f"Model {number}")
 
 
-def roll_back(database: Database, site: str, kind: str, by: str) -> tuple[int, int | None]:
+def roll_back(database: Database, site: str, kind: str, by: str, number: int | None = None) -> tuple[int, int | None]:
     """Returns the number of the model that is withdrawn, and of the one that takes its place."""
     with database.write() as session:
         if (model := in_use(session, site, kind)) is None:
             raise InputError(f"The {site} site has no {kind} model in use.")
+        if number not in (None, model.id):
+            raise InputError(f"Model {number} is no longer the one in use.")
         model.state, model.rolled_back_by, model.rolled_back_at = ModelState.ROLLED_BACK, by, now()
+        record(session, by, Action.ROLLED_BACK, detail=f"Model {model.id}")
         # Personal models that started from it are trained again.
         for heir in session.scalars(select(PersonalModel).filter_by(started_from=model.id)):
             heir.plan.course.patient.settle_at = now()

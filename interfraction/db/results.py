@@ -1,16 +1,17 @@
 """Storing a fraction's result."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from interfraction.db.contours import contour_row
+from interfraction.db.columns import now
+from interfraction.db.contours import set_row
 from interfraction.db.database import Database
 from interfraction.db.deliveries import queue_automatic
-from interfraction.db.models import Finding, OrganChange, Origin, Result, State, StructureSet, now
+from interfraction.db.models import Finding, OrganChange, Origin, Result, State
+from interfraction.db.trends import judge_lasting
 from interfraction.db.work import Job, claimed
-from interfraction.imaging import structures
 from interfraction.pipeline.stages import Contoured
+from interfraction.protocols import load_protocols
 from interfraction.qa.action_levels import Measured
 
 
@@ -28,28 +29,20 @@ def store_result(database: Database, job: Job, contoured: Contoured, report: dic
             engine=f"{report['engine']} {report['version']}",
             device=report["device"],
             match_source=report["match"]["source"],
+            outline_mm=contoured.outline_mm,
             changes=[_change_row(measured) for measured in contoured.measured],
             findings=[
                 Finding(**asdict(finding) | {"severity": int(finding.severity)}) for finding in contoured.findings
             ],
         )
-
-        def set_row(origin: Origin, label: str, drawn: Sequence[structures.Structure]) -> StructureSet:
-            return StructureSet(
-                patient_id=series.patient_id,
-                series_id=series.id,
-                origin=origin,
-                author=result.engine,
-                label=label,
-                digest=structures.StructureSet(tuple(drawn), series.frame_uid).digest,
-                contours=[contour_row(structure) for structure in drawn],
-            )
-
-        result.automatic = set_row(Origin.ENGINE, "Automatic", contoured.structures)
-        result.placed = set_row(Origin.PLACED, "Plan, placed rigidly", contoured.planned)
+        result.automatic = set_row(series, Origin.ENGINE, result.engine, "Automatic", contoured.structures)
+        result.placed = set_row(series, Origin.PLACED, result.engine, "Plan, placed rigidly", contoured.planned)
+        scan.reopen()
         scan.results.append(result)
         scan.move_to(State.DONE)
         scan.attempts = 0
+        if scan.plan:
+            judge_lasting(session, scan.plan.course, load_protocols(database.home.protocols).values())
         if not series.truth:
             queue_automatic(session, database.home.settings, scan, "contoured", "automatic")
         # Reviewed contours may be waiting to be compared with this result.

@@ -4,8 +4,10 @@ from pathlib import Path
 
 from sqlalchemy import Connection, func, insert, select, text
 
+from interfraction.db.access_models import AuditEntry
+from interfraction.db.columns import Base
 from interfraction.db.database import Database, sqlite_url
-from interfraction.db.models import Base, Patient, Result, StoredObject
+from interfraction.db.models import Patient, Result, StoredObject
 
 ROWS_AT_ONCE = 200
 
@@ -26,7 +28,8 @@ def load_snapshot(path: Path, database: Database) -> None:
     copy = Database(database.home, sqlite_url(path))
     with copy.read() as source, database.write() as session:
         for table in Base.metadata.sorted_tables:
-            session.execute(table.delete())
+            if table is not AuditEntry.__table__:
+                session.execute(table.delete())
         _copy(source.connection(), session.connection())
         for table in Base.metadata.sorted_tables if database.engine.dialect.name == "postgresql" else ():
             last = session.scalar(select(func.max(table.c.id))) or 0
@@ -44,4 +47,6 @@ def _copy(source: Connection, target: Connection) -> None:
     for table in Base.metadata.sorted_tables:
         rows = source.execute(select(table).order_by(table.c.id).execution_options(yield_per=ROWS_AT_ONCE))
         for some in rows.mappings().partitions():
-            target.execute(insert(table), [dict(row) for row in some])
+            # The audit trail is added to whatever the target has of its own.
+            keys = [key for key in some[0] if key != "id" or table is not AuditEntry.__table__]
+            target.execute(insert(table), [{key: row[key] for key in keys} for row in some])

@@ -1,26 +1,21 @@
-"""What people are shown: scans, trends and agreement."""
+"""Scans and patients as people are shown them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
 from typing import Any
 
-from sqlalchemy import Select, and_, exists, func, or_, select
-from sqlalchemy.orm import aliased, contains_eager, joinedload, selectinload
+from sqlalchemy import Select, func, select
+from sqlalchemy.orm import contains_eager, joinedload, selectinload
 
 from interfraction.db.database import Session
 from interfraction.db.deliveries import in_trouble
 from interfraction.db.models import (
-    DEMO_PREFIX,
     Course,
     Fraction,
-    OrganAccuracy,
     Patient,
     Pull,
     Result,
     Scan,
     Series,
-    State,
     StoredObject,
 )
 from interfraction.errors import InputError
@@ -40,6 +35,7 @@ def _scans() -> Select[Scan]:
             contains_eager(Scan.series).selectinload(Series.structure_sets),
             joinedload(Scan.plan),
             selectinload(Scan.deliveries),
+            selectinload(Scan.decisions),
             results.selectinload(Result.findings),
             results.selectinload(Result.changes),
         )
@@ -69,36 +65,22 @@ def scans_of_patient(session: Session, patient: Patient) -> Sequence[Scan]:
     return session.scalars(_scans().where(Series.patient_id == patient.id)).all()
 
 
-def scans_of_day(session: Session, day: date) -> list[Scan]:
-    """The scans acquired or received on a day, and every unfinished one, worst first."""
-    start, end = datetime.combine(day, time()), datetime.combine(day + timedelta(1), time())
-    wanted = or_(
-        and_(Series.acquired_at >= start, Series.acquired_at < end),
-        and_(Series.received_at >= start.astimezone(), Series.received_at < end.astimezone()),
-        Scan.state != State.DONE,
-    )
-    return sorted(session.scalars(_scans().where(wanted)), key=urgency)[::-1]
-
-
-def worst_severity(scan: Scan) -> int:
-    return max((finding.severity for finding in scan.result.findings), default=0) if scan.result else 0
-
-
 def reasons(scan: Scan) -> list[str]:
     """Why a scan needs attention, if it does."""
-    findings = scan.result.findings if scan.result else ()
+    findings = scan.result.worst_first if scan.result else ()
     return [scan.reason] if scan.reason else [row.message for row in findings if row.severity > Severity.NOTE]
 
 
-def urgency(scan: Scan) -> float:
-    """A scan with no result is unknown, and so never ranks as fine."""
-    by_state: dict[str, float] = {State.FAILED: 5, State.HELD: 4, State.DONE: worst_severity(scan)}
-    return by_state.get(scan.state, Severity.NOTE + 0.5)
+def result_in(session: Session, folder: str) -> Result | None:
+    return session.scalar(select(Result).filter_by(folder=folder))
 
 
-def patients_with_scans(session: Session) -> Sequence[Patient]:
-    scanned = exists().where(Series.patient_id == Patient.id, Scan.series_id == Series.id)
-    return session.scalars(select(Patient).where(scanned).order_by(Patient.dicom_id)).all()
+def patient_names(session: Session) -> dict[int, str]:
+    """By row number, of those with a scan or a treated day. The latest to be sent anything comes first."""
+    scanned = select(Series.patient_id).join(Scan).union(select(Course.patient_id).join(Fraction))
+    latest = select(func.max(Series.id)).where(Series.patient_id == Patient.id).scalar_subquery()
+    query = select(Patient.id, Patient.dicom_id, Patient.name).where(Patient.id.in_(scanned)).order_by(latest.desc())
+    return {key: f"{dicom_id} · {name.replace('^', ' ')}" for key, dicom_id, name in session.execute(query)}
 
 
 def fraction_label(fraction: Fraction | None) -> str:
@@ -106,40 +88,6 @@ def fraction_label(fraction: Fraction | None) -> str:
     if fraction and fraction.number:
         return f"Fraction {fraction.number}" + (f" of {fraction.planned}" if fraction.planned else "")
     return f"Scan day {fraction.scan_day}" if fraction and fraction.scan_day else ""
-
-
-def trended(scans: Sequence[Scan], course: Course) -> list[Scan]:
-    """Of scans in order of acquisition, each day's last, if it has a result that can be believed."""
-    last = {scan.fraction.day: scan for scan in scans if scan.fraction and scan.fraction.course_id == course.id}
-    return [
-        scan
-        for scan in last.values()
-        if scan.result and all(finding.code != "registration_failed" for finding in scan.result.findings)
-    ]
-
-
-@dataclass(frozen=True)
-class ReviewedVolume:
-    patient_id: str
-    acquired_at: datetime | None
-    accuracy: OrganAccuracy
-
-
-def reviewed_volumes(session: Session) -> list[ReviewedVolume]:
-    """Accuracy rows of the results that stand. The demo's simulated ones count only until there is a real one."""
-    later = aliased(Result)
-    query = (
-        select(Patient.dicom_id, Series.acquired_at, OrganAccuracy)
-        .select_from(OrganAccuracy)
-        .join(Result)
-        .join(Scan)
-        .join(Series)
-        .join(Patient)
-        .where(Scan.state == State.DONE, ~exists().where(later.scan_id == Scan.id, later.id > Result.id))
-        .order_by(Series.acquired_at, OrganAccuracy.id)
-    )
-    rows = [ReviewedVolume(*row) for row in session.execute(query)]
-    return [row for row in rows if not row.patient_id.startswith(DEMO_PREFIX)] or rows
 
 
 def set_aside(session: Session) -> list[tuple[str | None, int, str]]:
@@ -198,6 +146,7 @@ def status_of(scan: Scan, home: Home) -> dict[str, Any]:
         "reason": scan.reason,
         "plan_dose": scan.plan_dose and {key: scan.plan_dose[key] for key in ("max_gy", "problem")},
         "approved_by": series.truth and series.truth.reviewed_by,
+        "decision": scan.decision and scan.decision.choice,
         "deliveries": [
             {
                 **{key: getattr(delivery, key) for key in ("destination", "state", "approved", "reason")},
@@ -221,6 +170,6 @@ def status_of(scan: Scan, home: Home) -> dict[str, Any]:
                 "message": row.message,
                 "organ": row.organ,
             }
-            for row in (result.findings if result else ())
+            for row in (result.worst_first if result else ())
         ],
     }

@@ -10,8 +10,9 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, and_, or_, select, update
 
+from interfraction.db.columns import now
 from interfraction.db.database import Database, Session
-from interfraction.db.models import Scan, Series, State, StoredObject, now
+from interfraction.db.models import Scan, Series, State, StoredObject
 from interfraction.db.personal import best_for
 from interfraction.db.registry import models_of
 

@@ -5,8 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from interfraction.db import Database, Session, catalogue
+from interfraction.db.audit import Action, record
+from interfraction.db.columns import now
 from interfraction.db.contours import contour_row
-from interfraction.db.models import Origin, Patient, Series, StoredObject, StructureSet, now
+from interfraction.db.models import Origin, Patient, Series, StoredObject, StructureSet
 from interfraction.dicom.header import Header, Kind
 from interfraction.dicom.rtstruct import RtStruct
 from interfraction.dicom_node.archive import file_away
@@ -25,6 +27,7 @@ def enter(database: Database, batch: Sequence[tuple[Path, Described]], reviewed_
             stored = catalogue.object_by_digest(session, described.digest) or entries.add(described)
             if reviewed_by and described.rtstruct and (structure_set := catalogue.set_of_object(session, stored)):
                 structure_set.reviewed_by, structure_set.reviewed_at = reviewed_by, now()
+                record(session, reviewed_by, Action.APPROVED, stored.patient, "An imported structure set")
             if stored.patient:
                 entries.touch(stored.patient)
         touched = {patient.id for patient in entries.touched}

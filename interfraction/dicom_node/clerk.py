@@ -8,7 +8,8 @@ from datetime import UTC, datetime, timedelta
 from filelock import FileLock
 
 from interfraction.db import Database, catalogue
-from interfraction.db.models import Patient, now
+from interfraction.db.columns import now
+from interfraction.db.models import Patient
 from interfraction.dicom_node.archive import sweep, waiting, waiting_span
 from interfraction.dicom_node.catalogue import enter, reread_outdated
 from interfraction.dicom_node.describe import describe

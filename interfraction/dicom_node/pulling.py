@@ -9,7 +9,8 @@ from filelock import FileLock
 from pydicom import Dataset
 
 from interfraction.db import Database, catalogue, pulls
-from interfraction.db.models import Patient, now
+from interfraction.db.columns import now
+from interfraction.db.models import Patient
 from interfraction.dicom.header import MANUFACTURER, moment, text
 from interfraction.dicom_node.clerk import empty_inbox
 from interfraction.dicom_node.linking import settle

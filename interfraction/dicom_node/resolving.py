@@ -1,8 +1,10 @@
 """A person's answer to a held or failed scan."""
 
+import getpass
 from collections.abc import Mapping
 
-from interfraction.db import Database, Session, catalogue
+from interfraction.db import Database, Session, aliases, catalogue
+from interfraction.db.audit import Action, record
 from interfraction.db.models import Plan, Scan, Series, State
 from interfraction.db.views import find_scan
 from interfraction.dicom.slices import SAME_POSITION_MM, Slice, heights_mm
@@ -22,6 +24,8 @@ def resolve(
     plan_id: int | None = None,
     organs: Mapping[str, str] | None = None,
     *,
+    by: str = "",
+    remember: bool = False,
     dismiss: bool = False,
     is_cbct: bool = False,
     same_patient: bool = False,
@@ -40,7 +44,10 @@ def resolve(
             if scan.plan is None:
                 raise InputError("The scan has no plan yet; choose one with --plan.")
             choices = scan.plan.organ_choices | dict(organs)
-            match_structures([(row.name, row.kind) for row in scan.plan.structure_set.contours], protocols, choices)
+            drawn = [(row.name, row.kind) for row in scan.plan.structure_set.contours]
+            protocol = match_structures(drawn, protocols, choices)[0]
+            if remember:
+                aliases.remember(session, protocol, [name for name, _ in drawn], organs)
             scan.plan.organ_choices = choices
         if dismiss and scan.results:
             raise InputError("The scan has been contoured, so it cannot be dismissed.")
@@ -50,6 +57,10 @@ def resolve(
         spoilt = [s for s in (scan.series, scan.plan and scan.plan.series) if keep_latest and s and s.problem]
         for series in spoilt:
             _keep_latest(session, series)
+        answers = {"plan chosen": plan_id, f"named {', '.join(organs or ())}": organs, "dismissed": dismiss}
+        answers |= {"is a CBCT": is_cbct, "same patient": same_patient, "latest slices kept": keep_latest}
+        detail = "; ".join(words for words, given in answers.items() if given) or "run again"
+        record(session, by or getpass.getuser(), Action.RESOLVED, scan, detail[0].upper() + detail[1:])
         if scan.state in (State.HELD, State.FAILED):
             scan.inputs = None
         patient_id = scan.series.patient_id

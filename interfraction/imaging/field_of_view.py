@@ -5,14 +5,15 @@ tissue, couch or noise reaches its wall, and it is off-centre in a scan that was
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from interfraction.errors import InputError
 from interfraction.imaging.grid import Array, Grid, Volume
-from interfraction.imaging.resample import tensor
+
+if TYPE_CHECKING:
+    import torch
 
 WALL_MM = 1.5  # how closely a point must follow a circle to count as part of the wall
 DIRECTIONS = 120
@@ -26,8 +27,10 @@ class FieldOfView:
     centre_mm: Array  # (x, y) along the grid's own axes, from its first voxel
     radii_mm: Array  # 0 for a blank slice
 
-    def depth_mm(self, target: Grid, device: torch.device) -> Tensor:
+    def depth_mm(self, target: Grid, device: "torch.device") -> "torch.Tensor":
         """How far inside the field each voxel of a parallel grid lies; negative outside."""
+        from interfraction.imaging.resample import tensor  # the dashboard finds the field without torch
+
         spacing, size = self.grid.spacing_mm, self.grid.size
         steps = np.linalg.inv(self.grid.affine) @ target.affine
         x, y, z = (steps[k, 3] + steps[k, k] * np.arange(target.size[k]) for k in range(3))

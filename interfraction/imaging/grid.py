@@ -134,3 +134,9 @@ class Volume:
         if not common.is_empty:
             array[window.slices_of(common)] = self.array[self.grid.slices_of(common)]
         return array
+
+
+def tissue_level(hu: Array) -> float:
+    """About what a scan's soft tissue reads, which is where to centre a window on it."""
+    few = hu[::2, ::4, ::4]
+    return float(np.median(few[few > -600])) if few.max() > -600 else 0.0

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from interfraction.errors import InputError
-from interfraction.imaging.grid import AIR_HU, Array, Grid, Volume
+from interfraction.imaging.grid import AIR_HU, Array, Grid, Volume, transform_points
 from interfraction.imaging.separable import Band, along_axes
 
 LARGEST_EXTENT_MM = (1000, 1000, 2200)
@@ -52,6 +52,13 @@ def sample(values: Tensor, coordinates: Tensor, outside: float | None = None) ->
     found = found.transpose(0, 1).reshape(source.shape[1], -1)[:, :count]
     found = found.reshape(*values.shape[:-3], *coordinates.shape[1:])
     return found + outside if outside else found
+
+
+def sample_at(values: Tensor, grid: Grid, points_mm: Array, outside: float | None = None) -> Tensor:
+    """Interpolate linearly at points of shape (..., 3)."""
+    return sample(
+        values, tensor(transform_points(to_unit_cube(grid), points_mm), values.device).movedim(-1, 0), outside
+    )
 
 
 def resample(values: Tensor, source: Grid, target: Grid, outside: float | None = None) -> Tensor:

@@ -30,6 +30,7 @@ def write_result(
         **_write_synthetic(synthetic, cbct, cbct.position or plan.ct.position, folder),
         "match": {"source": match.source, "scan_to_plan": match.matrix.tolist(), "similarity": match.similarity},
         "deformation": asdict(aligned.quality),
+        "outline_change_mm": contoured.outline_mm,
         "not_contoured_in_plan": plan.not_contoured,
         **more,
     }

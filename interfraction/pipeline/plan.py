@@ -11,7 +11,7 @@ from interfraction.dicom.rtstruct import RtStruct, require_drawn_on
 from interfraction.dicom.series import Series
 from interfraction.dicom.slices import digest_of
 from interfraction.errors import InputError
-from interfraction.imaging.grid import Volume
+from interfraction.imaging.grid import Array, Volume
 from interfraction.imaging.resample import dilate, resample
 from interfraction.protocols import Matched, Protocol, Role, match_structures
 from interfraction.registration.rigid import Detail
@@ -38,6 +38,13 @@ class Plan:
         parts = (self.ct.header.identity.patient_id, digest_of(self.ct.slices)), (self.contours_digest, names)
         patient, contours = (hashlib.sha256(repr(part).encode()).hexdigest() for part in parts)
         return patient, contours
+
+    @property
+    def centre_mm(self) -> Array:
+        """Of the target, or else of the organs."""
+        targets = [shape for matched, shape in self.structures if matched.is_target]
+        shapes = targets or [shape for matched, shape in self.structures if matched.is_measured]
+        return np.mean([item.grid.centre_mm for item in shapes] or [self.working.grid.centre_mm], axis=0)
 
     @property
     def device(self) -> torch.device:

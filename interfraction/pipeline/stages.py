@@ -21,7 +21,7 @@ from interfraction.pipeline.plan import Plan
 from interfraction.pipeline.scan_checks import check_scan
 from interfraction.pipeline.synthetic import Synthetic, by_cyclegan, by_plan
 from interfraction.protocols import Organ, Protocol, Role
-from interfraction.qa.action_levels import Measured, check_levels
+from interfraction.qa.action_levels import Measured, check_levels, check_outline
 from interfraction.qa.findings import Finding, Severity
 from interfraction.qa.metrics import compare, volume_and_centroid
 from interfraction.registration.checks import Quality, assess, judge, unfold
@@ -29,6 +29,7 @@ from interfraction.registration.deformable import FIELD_MM
 from interfraction.registration.match import Match, Source, settle_match
 from interfraction.registration.mattes import mattes_rigid
 from interfraction.registration.morphons import morphons
+from interfraction.registration.outline import outline_change_mm
 from interfraction.registration.rigid import Detail
 from interfraction.registration.shading import Shading
 from interfraction.registration.trust import with_plan_as_guide
@@ -63,6 +64,7 @@ class Contoured:
     planned: tuple[Structure, ...]  # the planning contours of the measured structures, placed rigidly
     measured: tuple[Measured, ...]
     findings: tuple[Finding, ...]  # worst first
+    outline_mm: float | None = None
 
 
 def align(
@@ -147,8 +149,10 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
             findings += check_levels(measured[-1], matched.organ)
         notes = ["Carried rigidly"] * (matched.role is Role.AID) + [CUT] * today.truncated
         structures.append(replace(structure, note="; ".join(notes)))
+    outline_mm = outline_change_mm(aligned.working, plan.working, aligned.match.matrix, plan.centre_mm)
+    findings += check_outline(outline_mm, plan.protocol)
     findings.sort(key=lambda finding: -finding.severity)
-    return Contoured(tuple(structures), tuple(planned), tuple(measured), tuple(findings))
+    return Contoured(tuple(structures), tuple(planned), tuple(measured), tuple(findings), outline_mm)
 
 
 def contour_without_plan(

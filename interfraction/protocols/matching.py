@@ -42,6 +42,10 @@ class Matched:
     def is_measured(self) -> bool:
         return self.role not in (Role.BODY, Role.AID)
 
+    @property
+    def is_target(self) -> bool:
+        return self.role is Role.TARGET or self.organ.is_target
+
 
 def _key(name: str) -> str:
     """A name without case, accents, spacing or a scan suffix, and with its side last."""
@@ -51,7 +55,8 @@ def _key(name: str) -> str:
     return "".join(sorted(words, key=lambda word: word in ("l", "r")))
 
 
-def _candidates(protocol: Protocol, names: Iterable[str]) -> dict[str, list[str]]:
+def candidates(protocol: Protocol, names: Iterable[str]) -> dict[str, list[str]]:
+    """The names that fit each organ."""
     known = {_key(alias): organ for organ, rules in protocol.organs.items() for alias in (organ, *rules.aliases)}
     found: dict[str, list[str]] = {}
     for name in names:
@@ -64,7 +69,7 @@ def organ_names(names: Sequence[str], protocols: Iterable[Protocol]) -> dict[str
     """Each name as its protocol has it; a name that no protocol knows, or that has a rival, stays as it is."""
     standard = {name: name for name in names}
     for protocol in protocols:
-        standard |= {found[0]: organ for organ, found in _candidates(protocol, names).items() if len(found) == 1}
+        standard |= {found[0]: organ for organ, found in candidates(protocol, names).items() if len(found) == 1}
     return standard
 
 
@@ -81,7 +86,7 @@ def match_structures(
     protocol = _recognise([*names, *choices], protocols)
     if strays := sorted(set(choices) - set(protocol.organs)):
         raise InputError(f"{strays[0]!r} is not an organ of the {protocol.label} protocol.")
-    found = _candidates(protocol, (name for name in names if name not in choices.values()))
+    found = candidates(protocol, (name for name in names if name not in choices.values()))
     found |= {organ: [name for name in names if name == chosen] for organ, chosen in choices.items()}
     for organ, rivals in found.items():
         if len(rivals) > 1:
@@ -103,9 +108,13 @@ def match_structures(
     return protocol, matches
 
 
+def protocol_of(site: str, protocols: Iterable[Protocol]) -> Protocol:
+    return next((protocol for protocol in protocols if protocol.site == site), UNKNOWN_SITE)
+
+
 def _recognise(names: Sequence[str], protocols: Iterable[Protocol]) -> Protocol:
     def evidence(protocol: Protocol) -> tuple[float, int]:
-        found = _candidates(protocol, names)
+        found = candidates(protocol, names)
         telling = len(set(found) & set(protocol.recognised_by))
         return telling, len(found)
 

@@ -20,6 +20,7 @@ class Organ:
     mobile: bool = True  # whether the finest levels of registration must cover it
     airless: bool = False  # whether it never holds gas
     fills: bool = False  # whether it fills and empties, so that a network may steer the deformation by it
+    is_target: bool = False
     volume_loss_percent: Levels | None = None
     volume_gain_percent: Levels | None = None
     shift_mm: Levels | None = None
@@ -32,8 +33,13 @@ class Protocol:
     recognised_by: tuple[str, ...] = ()
     body_parts: tuple[str, ...] = ()  # values of Body Part Examined
     stiffness: float = 1.0
+    outline_mm: float = 10.0  # the change of the body outline that warns
+    lasting_days: tuple[int, int] = (3, 5)  # past an action level on so many of the last so many scan days
     target: Organ = field(default_factory=Organ)  # for any GTV or CTV
     organs: dict[str, Organ] = field(default_factory=dict)
+
+    def levels_of(self, name: str, role: str) -> Organ:
+        return self.target if role == "target" else self.organs.get(name, Organ())
 
 
 def _list_of(value: Any, kind: Any, count: int | None = None) -> bool:
@@ -53,6 +59,7 @@ _ORGAN_KEYS: dict[str, Rule] = {
     "mobile": (lambda v: isinstance(v, bool), "true or false"),
     "airless": (lambda v: isinstance(v, bool), "true or false"),
     "fills": (lambda v: isinstance(v, bool), "true or false"),
+    "is_target": (lambda v: isinstance(v, bool), "true or false"),
     "volume_loss_percent": _LEVELS,
     "volume_gain_percent": _LEVELS,
     "shift_mm": _LEVELS,
@@ -62,6 +69,8 @@ _PROTOCOL_KEYS: dict[str, Rule] = {
     "recognised_by": _NAMES,
     "body_parts": _NAMES,
     "stiffness": _STIFFNESS,
+    "outline_mm": (lambda v: isinstance(v, int | float) and 3 <= v <= 100, "a number from 3 to 100"),
+    "lasting_days": (lambda v: _list_of(v, int, 2) and 1 < v[0] <= v[1], "[days, of days], such as [3, 5]"),
     "target": _TABLE,
     "organs": _TABLE,
 }

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from interfraction.protocols import Organ, Role
+from interfraction.protocols import Organ, Protocol, Role
 from interfraction.qa.findings import Finding, Severity
 from interfraction.qa.metrics import Comparison
 
@@ -44,3 +44,10 @@ def check_levels(measured: Measured, levels: Organ) -> list[Finding]:
             severity = Severity.ACTION if value >= limits[1] else Severity.WARNING
             findings.append(Finding(code, severity, f"{name} {words}.", name))
     return findings
+
+
+def check_outline(change_mm: float | None, protocol: Protocol) -> list[Finding]:
+    if change_mm is None or abs(change_mm) < protocol.outline_mm:
+        return []
+    side = "outside" if change_mm > 0 else "inside"
+    return [Finding("outline", Severity.WARNING, f"The body outline lies {abs(change_mm):.0f} mm {side} the plan's.")]

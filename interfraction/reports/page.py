@@ -8,6 +8,8 @@ import pandas as pd
 import plotly.graph_objects as go
 from plotly.offline import get_plotlyjs
 
+from interfraction.reports.tables import as_text
+
 PAGE = "report.html"
 STYLE = """body { font: 15px system-ui, sans-serif; max-width: 84rem; margin: 2rem auto; padding: 0 1rem; }
 p { color: #4b5563; }
@@ -26,7 +28,7 @@ def write_page(title: str, sections: Iterable[str], out: Path) -> None:
 
 
 def write_csv(table: pd.DataFrame, path: Path) -> None:
-    table.map(_as_text).to_csv(path, index=False)
+    table.map(as_text).to_csv(path, index=False)
 
 
 def p_text(p_value: float | None) -> str:
@@ -45,8 +47,3 @@ def plots(figures: Iterable[go.Figure], wide: bool = False) -> str:
         figure.to_html(full_html=False, include_plotlyjs=False, config={"displayModeBar": False}) for figure in figures
     )
     return f'<div class="{"" if wide else "plots"}">{"".join(parts)}</div>'
-
-
-def _as_text(value: object) -> object:
-    """A spreadsheet would run a name that begins like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@")) else value

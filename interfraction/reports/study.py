@@ -20,9 +20,10 @@ def write_study(study: Study, about: str, out: Path) -> None:
         write_csv(getattr(study, name), out / f"{name}.csv")
     agreements = (
         bland_altman_plot(
-            bland_altman(own["volume_cc"], own["true_volume_cc"], True), list(own["scan"]), "%"
+            found.means_cc, found.differences, (found.bias, *(found.limits or ())), list(own["scan"]), "%"
         ).update_layout(title_text=escape(organ), yaxis_title_text="Predicted minus true (%)")
         for organ, own in volume_pairs(study.scores, study.fullest)
+        for found in [bland_altman(own["volume_cc"], own["true_volume_cc"], True)]
     )
     missed = study.overlap.loc[study.overlap["not_found"] > 0, ["method", "organ", "not_found", "scans"]]
     sections = [

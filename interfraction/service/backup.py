@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from interfraction import __version__
 from interfraction.db import Database
-from interfraction.db.models import now
+from interfraction.db.columns import now
 from interfraction.db.snapshot import is_empty, load_snapshot, save_snapshot
 from interfraction.dicom_node.archive import waiting
 from interfraction.durable import sync

@@ -10,10 +10,11 @@ from rich.progress import Progress
 
 from interfraction.db import Database, views
 from interfraction.db.erase import erase_patient
-from interfraction.db.models import DEMO_PREFIX, State
+from interfraction.db.models import DEMO_PREFIX, Choice, Scan, State
 from interfraction.dicom.files import find_files, read_file
 from interfraction.dicom.header import KINDS
 from interfraction.dicom_node.importing import import_files
+from interfraction.dicom_node.reviewing import decide
 from interfraction.dicom_node.scu import send
 from interfraction.errors import InputError
 from interfraction.pipeline.generated import GeneratedCourse
@@ -52,7 +53,7 @@ def play_demo(services: Services, bar: Progress) -> None:
 
     def count_finished() -> int:
         with database.read() as session:
-            scans = [s for s in views.all_scans(session) if s.series.patient.dicom_id.startswith(DEMO_PREFIX)]
+            scans = [s for s in views.all_scans(session) if _is_demo(s)]
             return sum(scan.state in (State.DONE, State.FAILED, State.HELD) and scan.series.is_cbct for scan in scans)
 
     with tempfile.TemporaryDirectory(dir=home.run) as scratch:
@@ -60,9 +61,9 @@ def play_demo(services: Services, bar: Progress) -> None:
         for seed, site in enumerate(COURSES):
             patient_id = f"{DEMO_PREFIX}{seed + 1}"
             with suppress(InputError):
-                erase_patient(database, patient_id)
+                erase_patient(database, patient_id, "demo")
             courses[site] = GeneratedCourse(site, patient_id, seed, now - timedelta(days=20), Path(scratch) / site)
-        services.wait_until_ready()
+        services.wait_until_ready(with_link=True)
         with bar:
             sent, finished = (bar.add_task(words, total=total) for words in ("Scans sent", "Scans contoured"))
             for site, course in courses.items():
@@ -79,4 +80,16 @@ def play_demo(services: Services, bar: Progress) -> None:
                 bar.update(finished, completed=count)
                 services.revive()
                 time.sleep(0.5)
+    with database.read() as session:
+        earlier = [
+            s.id
+            for s in views.all_scans(session)
+            if _is_demo(s) and s.result and s.series.truth and not views.reasons(s)
+        ]
+    for scan_id in earlier:
+        decide(database, scan_id, "simulation", Choice.CONTINUE, "")
     services.say(f"All {total} simulated scans have been through. The dashboard stays up until Ctrl-C.")
+
+
+def _is_demo(scan: Scan) -> bool:
+    return scan.series.patient.dicom_id.startswith(DEMO_PREFIX)

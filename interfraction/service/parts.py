@@ -12,6 +12,7 @@ import httpx
 
 from interfraction.errors import InterfractionError
 from interfraction.flows.environment import api_url, configure_prefect
+from interfraction.pulse import keep_pulse
 from interfraction.settings import LOOPBACK, Home
 
 
@@ -84,16 +85,6 @@ PARTS = {
 }
 
 
-def parts_needed(home: Home) -> list[str]:
-    peers, learning = home.settings.peers.values(), home.settings.learning
-    optional = {
-        "courier": any(peer.port for peer in peers),
-        "trainer": learning.personal_steps > 0,
-        "scheduler": any(peer.pull for peer in peers) or learning.retrain != "never",
-    }
-    return [name for name in PARTS if optional.get(name, True)]
-
-
 def _wait_for(url: str, then: Callable[[], object] = str) -> None:
     with httpx.Client(trust_env=False, timeout=2) as client:
         while True:
@@ -112,12 +103,23 @@ def _end_with_parent() -> None:
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
+def serve(name: str, home: Home, on_ready: Callable[[], object]) -> None:
+    """Run one part in this process, until it is killed."""
+    os.environ["INTERFRACTION_HOME"] = str(home.create().path)
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+
+    def announce() -> None:
+        keep_pulse(home, name)
+        on_ready()
+
+    PARTS[name](home, announce)
+
+
 def main(name: str) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     try:
         home = Home()
-        PARTS[name](home, (home.run / f"{name}.ready").touch)
+        serve(name, home, (home.run / f"{name}.ready").touch)
     except InterfractionError as error:
         sys.exit(str(error))
 

@@ -12,9 +12,10 @@ from contextlib import contextmanager, suppress
 from filelock import FileLock, Timeout
 
 from interfraction.db import Database
+from interfraction.db.sign_ins import start_link
 from interfraction.errors import ServiceError
 from interfraction.protocols import load_protocols
-from interfraction.service.parts import parts_needed
+from interfraction.pulse import parts_needed
 from interfraction.settings import LOOPBACK, Home
 
 START_WITHIN_SECONDS = 300
@@ -69,7 +70,7 @@ class Services:
     def __init__(self, home: Home, parts: list[Part], say: Callable[[str], object]) -> None:
         self.home, self.parts, self.say = home, parts, say
 
-    def wait_until_ready(self) -> None:
+    def wait_until_ready(self, with_link: bool = False) -> None:
         deadline = time.monotonic() + START_WITHIN_SECONDS
         while waiting := [part for part in self.parts if not part.is_ready]:
             for part in waiting:
@@ -79,7 +80,7 @@ class Services:
             time.sleep(0.1)
         node = self.home.settings.node
         self.say(
-            f"Ready. Dashboard: http://{LOOPBACK}:{self.home.settings.dashboard.port}  "
+            f"Ready. Dashboard: {start_link(Database(self.home), with_link)}  "
             f"DICOM: {node.ae_title} at {node.host}:{node.port}  (Ctrl-C stops everything)"
         )
 
@@ -127,7 +128,7 @@ def _require_free_ports(home: Home) -> None:
     settings = home.settings
     wanted = {
         "--dicom-port": (settings.node.host, settings.node.port),
-        "--dashboard-port": (LOOPBACK, settings.dashboard.port),
+        "--dashboard-port": (settings.dashboard.host, settings.dashboard.port),
         "--prefect-port": (LOOPBACK, settings.prefect.port),
     }
     if len({port for _, port in wanted.values()}) < len(wanted):

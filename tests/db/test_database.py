@@ -7,8 +7,8 @@ from alembic.migration import MigrationContext
 from sqlalchemy import MetaData, insert, text
 
 from interfraction.db import Database
+from interfraction.db.columns import Base
 from interfraction.db.database import MIGRATIONS
-from interfraction.db.models import Base
 from interfraction.dicom_node.archive import deposit
 from interfraction.errors import ServiceError
 from tests.kit.objects import ct_series, encoded
@@ -70,5 +70,12 @@ def test_a_patient_is_deleted_whole_and_no_other_is_touched(new_clinic):
         deposit(clinic.home, content)
     assert_refused(interfraction("delete", "GONE-42", "--home", clinic.home.path), "Aborted")
     assert interfraction("delete", "GONE-42", "--yes", "--home", clinic.home.path).returncode == 0
-    assert (clinic.status(), all_rows(clinic), files()) == before
+    after = all_rows(clinic)
+    trail = after["audit"][len(before[1]["audit"]) :]
+    assert (clinic.status(), after, files()) == (
+        before[0],
+        before[1] | {"audit": before[1]["audit"] + trail},
+        before[2],
+    )
+    assert [entry["action"] for entry in trail] == ["approved", "exported", "deleted patient"]
     assert not [path for path in clinic.home.path.rglob("*") if path.is_file() and b"GONE-42" in path.read_bytes()]

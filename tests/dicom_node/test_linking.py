@@ -7,6 +7,7 @@ import pytest
 
 from interfraction.db import views, work
 from interfraction.db.models import Course, Plan, Scan
+from interfraction.db.trends import days_of
 from interfraction.dicom_node.resolving import resolve
 from interfraction.flows.fraction_run import FractionRun
 from tests.kit.objects import (
@@ -24,6 +25,7 @@ from tests.kit.objects import (
 )
 from tests.kit.phantom import VOLUMES_CC, organ_contours, phantom_hu
 from tests.kit.programs import storescu
+from tests.kit.rows import reviewed_organs
 
 
 def plans_of(clinic):
@@ -95,7 +97,7 @@ def test_fractions_go_by_acquisition_and_a_days_last_scan_is_trended(clinic):
         clinic.take(*cbct_series(case.ct, day=day, AcquisitionTime=time))
     assert [scan["fraction"] for scan in clinic.work()] == [1, 1, 2]
     with clinic.database.read() as session:
-        trended = views.trended(views.all_scans(session), session.query(Course).one())
+        trended = [views.find_scan(session, day.scan_id) for day in days_of(session, session.query(Course).one())]
         assert [f"{scan.series.acquired_at:%d %H%M}" for scan in trended] == ["09 1010", "11 0900"]
 
 
@@ -151,11 +153,9 @@ def test_only_reviewed_contours_give_accuracy(clinic, truth_first):
     clinic.take(truth, reviewed_by="Physicist" if truth_first else None)
     clinic.take(*case.plan_objects, *case.cbct)
     clinic.work()
-    with clinic.database.read() as session:
-        assert bool(views.reviewed_volumes(session)) == truth_first
+    assert bool(reviewed_organs(clinic)) == truth_first
     clinic.take(truth, reviewed_by="Physicist")
-    with clinic.database.read() as session:
-        dice = {row.accuracy.organ: row.accuracy.dice for row in views.reviewed_volumes(session)}
+    dice = {row.organ: row.dice for row in reviewed_organs(clinic)}
     assert dice == pytest.approx(dict.fromkeys(("Bladder", "Rectum", "Prostate"), 1), abs=0.05)
 
 

@@ -14,6 +14,7 @@ from interfraction.protocols import load_protocols
 from tests.kit.objects import HEIGHTS, Case, cbct_series, contour, ct_series, reg, rtstruct, under_new_uids
 from tests.kit.phantom import organ_contours, phantom_hu
 from tests.kit.programs import assert_refused, interfraction
+from tests.kit.rows import reviewed_organs
 
 
 def remarks(clinic):
@@ -23,8 +24,7 @@ def remarks(clinic):
 
 
 def accuracy(clinic):
-    with clinic.database.read() as session:
-        return {row.accuracy.organ: row.accuracy.unchanged for row in views.reviewed_volumes(session)}
+    return {row.organ: row.verdict == "unchanged" for row in reviewed_organs(clinic)}
 
 
 def edited(path):

@@ -1,6 +1,7 @@
 """An installation in this process, with a real node and no Prefect, and one that `up` runs."""
 
 import json
+import re
 import signal
 import subprocess
 import tempfile
@@ -11,7 +12,8 @@ import psutil
 import torch
 
 from interfraction.db import Database, views, work
-from interfraction.db.models import Patient, now
+from interfraction.db.columns import now
+from interfraction.db.models import Patient
 from interfraction.dicom.files import find_files
 from interfraction.dicom.header import KINDS
 from interfraction.dicom_node.archive import waiting
@@ -34,6 +36,11 @@ def contour(case, folder):
     scan, plan = write(case.scan_objects, folder / "cbct"), write(case.plan_objects, folder / "plan")
     contour_folder(scan, plan, folder / "out", load_protocols().values(), torch.device("cpu"))
     return folder / "out"
+
+
+def link_from(process):
+    """Wait until it is ready, and return the address that it prints."""
+    return re.search(r"http\S+|$", next(line for line in process.stdout if line.startswith("Ready")))[0]
 
 
 class Clinic:
@@ -100,7 +107,7 @@ class Service(Clinic):
         ports = ["--dashboard-port", str(self.dashboard_port), "--prefect-port", str(self.prefect_port)]
         arguments = [*COMMAND, self.command, "--home", str(self.home.path), *ports]
         self.process = subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True)
-        assert any(line.startswith("Ready") for line in self.process.stdout)
+        self.link = link_from(self.process)
 
     def parts(self):
         found = {}
@@ -120,3 +127,22 @@ class Service(Clinic):
             return next((s for s in self.status() if s["series_uid"] == series_uid and s["state"] == "done"), None)
 
         return eventually(look)
+
+
+class Dashboard(Clinic):
+    """With the dashboard alone running."""
+
+    def __init__(self, path, settings=""):
+        port = free_port()
+        super().__init__(path, f"dashboard.port = {port}\n{settings}")
+        self.url = f"http://127.0.0.1:{port}"
+
+    def __enter__(self):
+        arguments = [*COMMAND, "serve", "dashboard", "--home", str(self.home.path)]
+        self.process = subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True)
+        self.link = link_from(self.process)
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.communicate()

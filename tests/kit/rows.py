@@ -2,8 +2,8 @@
 
 from sqlalchemy import select
 
-from interfraction.db import deliveries, pulls, views
-from interfraction.db.models import Base
+from interfraction.db import accuracy, deliveries, pulls, views
+from interfraction.db.columns import Base
 from tests.kit.objects import Case, ct_series, record, rtdose, rtplan, rtstruct
 
 
@@ -25,3 +25,8 @@ def all_rows(clinic):
             name: [dict(row) for row in session.execute(select(table).order_by(table.c.id)).mappings()]
             for name, table in Base.metadata.tables.items()
         }
+
+
+def reviewed_organs(clinic):
+    with clinic.database.read() as session:
+        return list(accuracy.reviewed_organs(session).itertuples())

@@ -157,7 +157,7 @@ def test_a_scan_takes_the_best_model_that_is_ready_and_a_withdrawn_review_teache
     assert models[0]["label"] in engine_on(3)["engine"]
 
     assert list(learn(clinic)) == [0]
-    erase_patient(clinic.database, "P")
+    erase_patient(clinic.database, "P", "Physicist")
     assert not [*clinic.home.personal_models.iterdir(), *clinic.home.training.rglob("*.*")]
 
 

@@ -4,7 +4,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.kit.clinic import Service
 from tests.kit.programs import program
 
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
-from interfraction.db import views
 from tests.kit.clinic import Service
 from tests.kit.programs import eventually
+from tests.kit.rows import reviewed_organs
 
 
 def test_the_demo_shows_a_shrinking_bladder_a_growing_stomach_and_reviewed_days(tmp_path):
@@ -13,6 +13,5 @@ def test_the_demo_shows_a_shrinking_bladder_a_growing_stomach_and_reviewed_days(
     for site, finding in (("pelvis", ("volume_loss", "Bladder")), ("pancreas", ("volume_gain", "Stomach"))):
         first, *_, last = ([(f["code"], f["organ"]) for f in s["findings"]] for s in scans if s["site"] == site)
         assert (finding in first, finding in last) == (False, True)
-    with demo.database.read() as session:
-        dice = [row.accuracy.dice for row in views.reviewed_volumes(session) if row.accuracy.organ == "Bladder"]
+    dice = [row.dice for row in reviewed_organs(demo) if row.organ == "Bladder"]
     assert (len(dice), min(dice) > 0.9) == (5, True)

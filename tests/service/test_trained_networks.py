@@ -91,7 +91,8 @@ def test_a_scan_goes_through_both_from_c_store_to_the_page(models, page, tmp_pat
         assert [organ["dice_to_plan"] > 0.7 for organ in scan["organs"].values()] == [True] * 3
         assert "did not find" not in json.dumps(scan["findings"])
         assert all(0 < organ["confidence"] < 1 for organ in scan["organs"].values())
-        page.goto(f"{service.url}/patient")
+        page.goto(service.link)
+        page.locator("a.page").click()
         row = page.locator("table.rows tbody tr", has=page.get_by_role("cell", name="Bladder", exact=True))
         expect(row.locator("td").last).to_have_text(f"{scan['organs']['Bladder']['confidence']:.2f}")
         expect(page.get_by_text(scan["engine"]).first).to_be_visible()

@@ -8,8 +8,8 @@ from pathlib import Path
 import httpx
 import psutil
 from playwright.sync_api import expect
-from streamlit.testing.v1 import AppTest
 
+from interfraction.db.worklist import Standing, View, worklist
 from tests.kit.objects import Case, cbct_series, ct_series, rtstruct, write
 from tests.kit.phantom import phantom_hu
 from tests.kit.programs import eventually, interfraction, is_listening, run, storescu
@@ -24,21 +24,20 @@ def deliver(service, patient_id):
     return case.cbct[0].SeriesInstanceUID
 
 
-def test_from_c_store_to_the_page_with_no_other_program(service, monkeypatch):
+def test_from_c_store_to_the_worklist_with_no_other_program(service):
     scan = service.finished(deliver(service, "SECRET-1"))
     assert datetime.fromisoformat(scan["contoured_at"]).tzinfo
     assert Path(scan["rtstruct"]).is_file()
-    monkeypatch.setenv("INTERFRACTION_HOME", str(service.home.path))
-    app = AppTest.from_string("from interfraction.dashboard import today; today.show()", default_timeout=60).run()
-    (table,) = app.get("html")
-    assert "SECRET-1" in table.proto.body
-    assert "Done" in table.proto.body
+    with service.database.read() as session:
+        assert [(item.patient_id, item.standing) for item in worklist(session, View.OPEN)] == [
+            ("SECRET-1", Standing.WITHIN_LEVELS)
+        ]
 
 
 def test_from_dcmtk_to_chromium(service, page, tmp_path):
     hosts = set()
     page.on("request", lambda request: hosts.add(httpx.URL(request.url).host))
-    page.goto(service.url)
+    page.goto(service.link)
     ct = ct_series(PatientID=f"SECRET-2 {MARKUP}", PatientName=MARKUP)
     cbct = cbct_series(ct, anatomy=partial(phantom_hu, bladder_radius=20))
     run("echoscu", "127.0.0.1", service.port)
@@ -49,17 +48,16 @@ def test_from_dcmtk_to_chromium(service, page, tmp_path):
     expect(row).to_contain_text("below plan")
     expect(row).to_contain_text(f"SECRET-2 {MARKUP}")
     row.get_by_role("link").click()
-    expect(page.get_by_text("Volumes across the course")).to_be_visible()
-    viewer = page.locator(".js-plotly-plot").first
-    expect(viewer.locator(".imagelayer image").first).to_be_visible()
-    expect(viewer.locator(".legend")).to_contain_text("Bladder")
-    expect(page.locator(".js-plotly-plot")).to_have_count(4)
+    expect(page.get_by_text("Slice 2")).to_be_visible()
+    expect(page.get_by_role("button", name="Bladder")).to_be_visible()
+    page.get_by_text("Whole course").click()
+    expect(page.locator(".js-plotly-plot .point")).to_have_count(3)
 
     page.goto(f"{service.url}/agreement")
     expect(page.get_by_text("have been reviewed yet")).to_be_visible()
     truth = write([rtstruct(cbct)], tmp_path / "truth")
     assert interfraction("import", "--reviewed", truth, "--home", service.home.path).returncode == 0
-    expect(page.locator(".js-plotly-plot .point")).to_have_count(2)
+    expect(page.locator(".st-key-bland-altman-cc .point")).to_have_count(1)
     assert hosts - {""} == {"127.0.0.1"}
 
 
@@ -76,9 +74,9 @@ def test_the_real_pancreas_course(service, page, reference):
     assert scores["Stomach_Duo"]["dice"] >= 0.77
     assert scores["Bowel_Small"]["dice"] >= 0.60
     assert scan["organs"]["Bowel_Small"]["truncated"]
-    page.goto(service.url)
+    page.goto(service.link)
     page.get_by_role("link", name=scan["patient_id"]).click()
-    expect(page.locator("table.rows").last).to_contain_text("Stomach_Duo")
+    expect(page.get_by_role("cell", name="Stomach_Duo", exact=True)).to_be_visible()
 
 
 def test_everything_stays_on_loopback_and_prefect_wants_its_password(service):

@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from interfraction.db.models import Base
+from interfraction.db.columns import Base
 
 context.configure(
     connection=context.config.attributes["connection"], target_metadata=Base.metadata, render_as_batch=True

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from interfraction.db import Database, deliveries
+from interfraction.db.audit import Action, record
 from interfraction.db.models import Delivery
 from interfraction.db.views import find_scan
 from interfraction.dicom.writing import save
@@ -38,6 +39,7 @@ def export_folder(database: Database, scan_id: int, out: Path, formats: Iterable
     with database.write() as session:
         deliveries.mark_sent(delivery, ())
         session.add(delivery)
+        record(session, by, Action.EXPORTED, find_scan(session, scan_id), f"{parcel.label}, as files")
     return delivery
 
 

@@ -23,6 +23,8 @@ from interfraction.settings import Home
 
 SOP_CLASSES = (uid.CTImageStorage, uid.RTStructureSetStorage)
 
+ORIGINS = {Origin.ENGINE: "Automatic contours,", Origin.EDITED: "Corrected by", Origin.RECEIVED: "From"}
+
 
 class Parcel:
     """Made within a session, from a scan as it stands. It reads files only later, when asked for them."""
@@ -35,7 +37,7 @@ class Parcel:
         taken = set[str]()
         self._structures = [replace(item, name=unique_name(item.name, taken)) for item in structures_of(contours)]
         self.is_automatic = contours.origin == Origin.ENGINE
-        self.origin = f"Automatic contours, {contours.author}" if self.is_automatic else f"From {contours.author}"
+        self.origin = f"{ORIGINS[Origin(contours.origin)]} {contours.author}"
         self.approved_by = contours.reviewed_by if contours is scan.series.truth else None
         self.made_at = ((self.approved_by and contours.reviewed_at) or contours.stored_at).astimezone()
         self.label = "Approved" if self.approved_by else label_for(row.code for row in result.findings)
@@ -51,7 +53,7 @@ class Parcel:
 
     def structures_on(self, series: Series) -> list[Structure]:
         other = self.sct.volume.grid if series is not self.sct else self._grid
-        return [on_slices(structure, series, other) for structure in self._structures]
+        return [on_slices(structure, series.volume.grid, series.planes_mm, other) for structure in self._structures]
 
     def rtstruct_on(self, series: Series) -> Dataset:
         """The same object, UIDs included, each time: a retry leaves no second copy, and an approval is a new object."""

@@ -4,18 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from interfraction.dicom.series import Series
 from interfraction.errors import InputError
-from interfraction.imaging.grid import Grid, Volume
+from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.raster import SAME_PLANE_MM, occupancy_of
 from interfraction.imaging.structures import Structure
 from interfraction.imaging.trace import trace
 
 
-def on_slices(structure: Structure, series: Series, other: Grid) -> Structure:
+def on_slices(structure: Structure, grid: Grid, planes_mm: Array, other: Grid) -> Structure:
     """Contours that lie on the slices stay exactly as they are. Others, drawn on `other` perhaps, are traced again."""
-    grid = series.volume.grid
-    planes, pitch_mm = grid.to_index(series.planes_mm)[:, 2], grid.spacing_mm[2]
+    planes, pitch_mm = grid.to_index(planes_mm)[:, 2], grid.spacing_mm[2]
     heights = [grid.to_index(contour)[:, 2] for contour in structure.contours]
     within = [k for k, z in enumerate(heights) if z.max() > planes[0] - 0.5 and z.min() < planes[-1] + 0.5]
     if len(within) < len(heights):
@@ -29,7 +27,7 @@ def on_slices(structure: Structure, series: Series, other: Grid) -> Structure:
     except InputError:  # the two series' slices are not parallel
         filled = occupancy_of(structure, other)
         filled = regridded(filled, grid.around(filled.grid.corners_mm, pitch_mm), 0)
-    return trace(filled, structure, series.planes_mm)
+    return trace(filled, structure, planes_mm)
 
 
 def regridded(volume: Volume, grid: Grid, outside: float) -> Volume:

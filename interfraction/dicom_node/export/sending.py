@@ -3,7 +3,8 @@
 import logging
 
 from interfraction.db import Database, deliveries
-from interfraction.db.models import Delivery, DeliveryState, now
+from interfraction.db.columns import now
+from interfraction.db.models import Delivery, DeliveryState
 from interfraction.db.views import find_scan
 from interfraction.dicom_node.export.parcel import SOP_CLASSES, Parcel
 from interfraction.dicom_node.scu import send

@@ -9,7 +9,8 @@ from datetime import datetime, timedelta
 from interfraction.db import Database
 from interfraction.db.models import Patient
 from interfraction.db.personal import queue_personal
-from interfraction.dicom_node.linking.accuracy import score_against_reviews
+from interfraction.db.trends import judge_lasting
+from interfraction.dicom_node.linking.accuracy import reopen_on_new_versions, score_against_reviews
 from interfraction.dicom_node.linking.completeness import close_series
 from interfraction.dicom_node.linking.doses import choose_plan_doses
 from interfraction.dicom_node.linking.evidence import Evidence
@@ -51,5 +52,8 @@ def settle(
         choose_plan_doses(database.home, patient, evidence)
         number_fractions(session, patient, plans, evidence)
         score_against_reviews(patient, protocols)
+        for course in patient.courses:
+            judge_lasting(session, course, protocols)
+        reopen_on_new_versions(patient)
         queue_personal(session, patient, plans, database.home)
         patient.settle_at = min((s.received_at + quiet for s in patient.series if s.receiving), default=None)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from interfraction.db.contours import grid_of_series, structures_of
+from interfraction.db.contours import CORRECTED, grid_of_series, structures_of
 from interfraction.db.models import OrganAccuracy, Origin, Patient, Result, StructureSet
 from interfraction.errors import InputError
 from interfraction.protocols import Protocol, Role
@@ -28,6 +28,15 @@ def score_against_reviews(patient: Patient, protocols: Sequence[Protocol]) -> No
                         truth.source.set_aside = str(error)
 
 
+def reopen_on_new_versions(patient: Patient) -> None:
+    """Contours that come back changed from the planning system need a fresh look."""
+    for series in patient.series:
+        if series.scan and (decision := series.scan.decision):
+            known = {item.digest for item in series.structure_sets if item.stored_at <= decision.decided_at}
+            if any(item.digest not in known for item in series.structure_sets):
+                series.scan.reopen()
+
+
 def _score(result: Result, truth: StructureSet, protocols: Sequence[Protocol]) -> list[OrganAccuracy]:
     reviewed = by_organ(structures_of(truth), protocols)
     measured = {row.organ for row in result.changes if row.role not in (Role.BODY, Role.AID)}
@@ -36,11 +45,12 @@ def _score(result: Result, truth: StructureSet, protocols: Sequence[Protocol]) -
         if ours.name in measured and ours.name in reviewed and ours.contours:
             metrics = asdict(compare(ours, reviewed[ours.name], grid))
             del metrics["shift_lps_mm"]
+            is_same = (metrics["dice"] or 0) >= SAME_CONTOUR_DICE and CORRECTED not in reviewed[ours.name].note
             rows.append(
                 OrganAccuracy(
                     reviewed_set_id=truth.id,
                     organ=ours.name,
-                    unchanged=truth.origin == Origin.ENGINE or (metrics["dice"] or 0) >= SAME_CONTOUR_DICE,
+                    unchanged=truth.origin == Origin.ENGINE or is_same,
                     reviewed_volume_cc=metrics.pop("reference_volume_cc"),
                     **metrics,
                 )

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from interfraction.db import Session, catalogue
+from interfraction.db.aliases import remembered
 from interfraction.db.models import Course, Patient, Plan, Series, StoredObject, StructureSet
 from interfraction.dicom.rtplan import RtPlan
 from interfraction.dicom_node.linking.evidence import Evidence, identity_of
@@ -61,7 +62,7 @@ def update_plans(session: Session, patient: Patient, evidence: Evidence, protoco
     plans: list[Plan] = []
     latest: dict[str, Plan] = {}
     for structure_set, stored, series in sorted(distinct.values(), key=lambda item: (planned_at(item[2]), item[0].id)):
-        plan = existing.pop(structure_set, None) or Plan(organ_choices={})
+        plan = existing.pop(structure_set, None) or Plan(organ_choices=remembered(session, structure_set, protocols))
         site = _check(plan, structure_set, stored, series, protocols)
         before = latest.get(site)
         if before and planned_at(series) - planned_at(before.series) <= LONGEST_REPLAN_GAP:

@@ -1,0 +1,99 @@
+"""One scan: its images, findings and organs, and its review."""
+
+from functools import partial
+
+import streamlit as st
+
+from interfraction.dashboard import resolve_panel, review_panel, synthetic_panel, viewer
+from interfraction.dashboard.acting import download, show_outcome, user, visit
+from interfraction.dashboard.common import (
+    asked_for,
+    heading,
+    link,
+    notice,
+    refresh_on_change,
+    remark,
+    severity_badge,
+    show_table,
+    standing_badge,
+    table,
+    title,
+)
+from interfraction.dashboard.store import database
+from interfraction.db import audit
+from interfraction.db.access_models import Access
+from interfraction.db.models import Result, Scan, State
+from interfraction.db.worklist import item_of
+from interfraction.dicom_node.reviewing import revision_of
+from interfraction.qa.findings import Severity
+from interfraction.reports.tables import MATCHES, organ_table
+
+
+def show() -> None:
+    with database().read() as session:
+        scan = session.get(Scan, asked_for("scan") or 0)
+        if scan is None:
+            show_outcome()
+            notice("There is no such scan. Open one from the worklist.")
+            return
+        kept, item, may_review = visit("Scan", scan), item_of(session, scan), user().may(Access.REVIEWER)
+        course = link("Whole course", f"/patient?patient={item.patient}")
+        facts = standing_badge(item.standing, item.state), item.fraction, item.at, item.linac, course
+        title(f"{item.patient_id or 'No ID'} · {item.name}", *facts)
+        show_outcome()
+        if result := scan.result:
+            review = review_panel.Review(scan, kept, may_review)
+            pictures, panel = st.columns([3, 2], gap="medium")
+            with pictures:
+                viewer.show(review)
+            with panel:
+                _findings(result)
+                review.show()
+                show_table(organ_table(result))
+                review.show_exports()
+            _details(result, may_review)
+        else:
+            is_stuck = scan.state in (State.HELD, State.FAILED)
+            notice(scan.reason or f"The scan is {scan.state}. This page follows it.", "bad" if is_stuck else "busy")
+            if is_stuck and may_review:
+                resolve_panel.show(scan)
+        heading("History")
+        deeds = [entry for entry, _ in audit.trail(session, scan=scan, most=200)]
+        table(("When", "Who", "Did", "Detail"), ((e.at, e.actor, e.action.capitalize(), e.detail) for e in deeds))
+        refresh_on_change(partial(_news, scan.id), _news_of(scan))
+
+
+def _news(scan_id: int) -> object:
+    with database().read() as session:
+        return _news_of(scan) if (scan := session.get(Scan, scan_id)) else None
+
+
+def _news_of(scan: Scan) -> object:
+    findings = [row.message for row in scan.result.findings] if scan.result else None
+    return revision_of(scan), scan.reason, findings, [(item.state, item.reason) for item in scan.deliveries]
+
+
+def _findings(result: Result) -> None:
+    grave = [(severity_badge(row.severity), row.message) for row in result.worst_first if row.severity > Severity.NOTE]
+    with st.container():
+        if grave:
+            table((), grave)
+        if notes := [row.message for row in result.findings if row.severity == Severity.NOTE]:
+            remark(" ".join(notes))
+
+
+def _details(result: Result, may_review: bool) -> None:
+    scan, organs = result.scan, organ_table(result)
+    remark(
+        f"Plan: {scan.plan.label if scan.plan else ''} · Alignment: {MATCHES[result.match_source]} · Engine: "
+        f"{result.engine}, {result.device}. Shift and Dice to plan measure how the anatomy has changed, not how "
+        "accurate the contours are. Confidence is a contour's expected IoU with the truth."
+    )
+    with st.container(horizontal=True, vertical_alignment="center"):
+        download("Organs as CSV", "organs.csv", organs.csv, scan)
+        with_profiles = st.toggle("Compare with the synthetic CT", key=f"profiles-{scan.id}")
+        with_names = may_review and st.toggle("Change the plan or a structure's name", key=f"names-{scan.id}")
+    if with_profiles:
+        synthetic_panel.show(scan.series.stack, result.folder)
+    if with_names:
+        resolve_panel.show(scan)

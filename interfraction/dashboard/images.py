@@ -1,0 +1,131 @@
+"""What the viewer fetches. Positions are in mm along the scan's own axes, from its first voxel."""
+
+import json
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from interfraction.dashboard.store import database
+from interfraction.db import Session
+from interfraction.db.audit import Action, record
+from interfraction.db.contours import grid_of_series
+from interfraction.db.models import Result, StructureSet
+from interfraction.db.views import result_in
+from interfraction.dicom_node.correcting import Slices, checked_loops
+from interfraction.dicom_node.volumes import image_of
+from interfraction.errors import InputError
+from interfraction.imaging.brush import brushed
+from interfraction.imaging.field_of_view import find_field_of_view
+from interfraction.imaging.grid import Array, Volume, tissue_level
+
+MOST_VOXELS = 2**26  # beyond which a browser is sent every second or third pixel
+
+
+class Stroke(BaseModel):
+    loops: list[list[tuple[float, float]]]
+    path: list[tuple[float, float]]
+    radius: Annotated[float, Field(ge=0.5, le=30)]
+    erase: bool
+
+
+def _answer(request: Request, make: Callable[[Session, Result], Response]) -> Response:
+    with database().read() as session:
+        if (result := result_in(session, request.path_params["folder"])) is None:
+            raise HTTPException(404, "The scan has no such result.")
+        try:
+            return make(session, result)
+        except InputError as error:
+            return PlainTextResponse(str(error), 400)
+        except OSError as error:
+            return PlainTextResponse(f"A stored file cannot be read: {error.strerror}.", 500)
+
+
+def _image(request: Request) -> Response:
+    def make(_: Session, result: Result) -> Response:
+        name, scan = request.path_params["name"], grid_of_series(result.scan.series)
+        volume = image_of(database().home, result, name)
+        step = int(np.ceil(np.sqrt(volume.array.size / MOST_VOXELS)))
+        array = volume.array[:, ::step, ::step]
+        to_index = np.linalg.inv(volume.grid.affine @ np.diag([step, step, 1, 1])) @ scan.affine
+        about: dict[str, Any] = {
+            "size": array.shape[::-1],
+            "matrix": (to_index / [*scan.spacing_mm, 1]).ravel().tolist(),
+        }
+        if name == "cbct":
+            about |= _of_scan(volume)
+            with database().write() as session:
+                record(session, request.user.name, Action.VIEWED, session.get_one(Result, result.id).scan, "Images")
+        headers = {"X-Volume": json.dumps(about), "Content-Encoding": "identity"}  # zipping takes longer than sending
+        content = array.astype("<f4") if name == "dose" else array.clip(-32768, 32767).astype("<i2", copy=False)
+        return Response(content.tobytes(), headers=headers, media_type="application/octet-stream")
+
+    return _answer(request, make)
+
+
+def _of_scan(cbct: Volume) -> dict[str, Any]:
+    field = find_field_of_view(cbct)
+    radii = field.radii_mm[np.linspace(0, len(field.radii_mm) - 1, min(len(field.radii_mm), 300)).round().astype(int)]
+    return {"level": tissue_level(cbct.array), "centre": field.centre_mm.tolist(), "radii": radii.round().tolist()}
+
+
+def _contours(request: Request) -> Response:
+    def make(session: Session, result: Result) -> Response:
+        sets: dict[int, StructureSet] = {item.id: item for item in result.scan.series.structure_sets}
+        if request.path_params["set"] not in sets:
+            raise HTTPException(404, "The scan has no such contours.")
+        slices = Slices(session, result.scan.series)
+        grid = slices.grid
+        structures = [
+            {
+                "name": item.name,
+                "colour": item.colour,
+                "loops": {k: _listed(loops) for k, loops in slices.loops(item).items()},
+            }
+            for item in slices.placed(sets[request.path_params["set"]])
+        ]
+        return JSONResponse(
+            {
+                "extent": ((grid.size - 1) * grid.spacing_mm).tolist(),
+                "spacing": grid.spacing_mm.tolist(),
+                "heights": (slices.heights * grid.spacing_mm[2]).tolist(),
+                "z": slices.planes_mm[:, 2].round(1).tolist(),
+                "structures": structures,
+            },
+            headers={"Content-Encoding": "identity"},
+        )
+
+    return _answer(request, make)
+
+
+async def _brush(request: Request) -> Response:
+    """Stores nothing: the corrections stay in the page until they are saved."""
+    try:
+        stroke = Stroke.model_validate_json(await request.body())
+    except ValidationError:
+        raise HTTPException(400, "That is not a brush stroke.") from None
+
+    def make(_: Session, result: Result) -> Response:
+        grid = grid_of_series(result.scan.series)
+        (path,) = checked_loops([stroke.path], grid, fewest=1)
+        return JSONResponse(_listed(brushed(checked_loops(stroke.loops, grid), path, stroke.radius, stroke.erase)))
+
+    return await run_in_threadpool(_answer, request, make)
+
+
+def _listed(loops: list[Array]) -> list[Any]:
+    return [loop.round(2).tolist() for loop in loops]
+
+
+ROUTES = [
+    Route("/data/signed-in", lambda _: Response(status_code=204)),
+    Route("/data/{folder}/image/{name}", _image),
+    Route("/data/{folder}/contours/{set:int}", _contours),
+    Route("/data/{folder}/brush", _brush, methods=["POST"]),
+]

@@ -1,0 +1,86 @@
+"""The site's candidates with their gates, and the personal models."""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from interfraction.dashboard.acting import button, show_outcome, user, visit
+from interfraction.dashboard.common import badge, heading, notice, remark, show_table, table, title
+from interfraction.dashboard.store import database
+from interfraction.db import model_views, registry
+from interfraction.db.access_models import Access
+from interfraction.db.models import ModelState
+from interfraction.reports.gate import gate_table
+
+MOST_PERSONAL = 50
+BADGES = {
+    ModelState.TRAINING: ("busy", "… Training"),
+    ModelState.FAILED: ("bad", "■ Failed"),
+    ModelState.REJECTED: ("busy", "✕ Rejected"),
+    ModelState.PROPOSED: ("doubt", "△ Proposed"),
+    ModelState.PROMOTED: ("calm", "Promoted"),
+    ModelState.ROLLED_BACK: ("busy", "↩ Rolled back"),
+}
+
+
+def show() -> None:
+    visit("Models")
+    title("Models")
+    show_outcome()
+    listed = model_views.listing(database())
+    site, personal = listed["site"][::-1], listed["personal"][::-1]
+    heading("Site models")
+    if site:
+        rows: Iterable[Sequence[object]] = (
+            (
+                badge(*(("good", "✓ In use") if m["in_use"] else BADGES[m["state"]])),
+                *(
+                    m["model"],
+                    m["site"],
+                    m["label"],
+                    m["begun_at"][:10],
+                    m["rolled_back_by"] or m["promoted_by"],
+                    m["reason"],
+                ),
+            )
+            for m in site
+        )
+        table(("State", "Model", "Site", "Name", "Begun", "Decided by", "Outcome"), rows)
+        by_number = {model["model"]: model for model in site}
+        names = {number: f"Model {number}, {m['site']} {m['kind']}" for number, m in by_number.items()}
+        _one(by_number[st.selectbox("Gate of", list(names), format_func=names.__getitem__, width=320)])
+    else:
+        notice("None yet. Candidates are trained on a schedule from reviewed scans. Until then the plan is the guide.")
+    heading("Personal models")
+    if personal:
+        rows = (
+            (m["state"].capitalize(), m["patient_id"], m["plan"], m["label"], m["reviews"], m["reason"])
+            for m in personal[:MOST_PERSONAL]
+        )
+        table(("State", "Patient", "Plan", "Name", "Reviews learnt from", "Reason"), rows)
+        remark(f"The latest {min(len(personal), MOST_PERSONAL)} of {len(personal)}.")
+    else:
+        notice("None yet. One is trained for each plan, in idle time.")
+
+
+def _one(model: dict[str, Any]) -> None:
+    if model["gate"]:
+        show_table(gate_table(model["gate"]))
+    if not user().may(Access.ADMIN):
+        remark("An administrator promotes and rolls back models.")
+    elif model["state"] == ModelState.PROPOSED:
+        button("Promote for new courses", Access.ADMIN, partial(_promote, model["model"]), type="primary")
+    elif model["in_use"]:
+        button("Roll back", Access.ADMIN, partial(_roll_back, model))
+
+
+def _promote(number: int, by: str) -> str:
+    registry.promote(database(), number, by)
+    return f"Model {number} is in use for new courses."
+
+
+def _roll_back(model: dict[str, Any], by: str) -> str:
+    number, earlier = registry.roll_back(database(), model["site"], model["kind"], by, model["model"])
+    return f"Model {number} is withdrawn, and {f'model {earlier}' if earlier else 'none'} is in use."

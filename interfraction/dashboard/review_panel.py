@@ -1,0 +1,216 @@
+"""Approving a version of a scan's contours, deciding what follows, and exporting."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+from shutil import make_archive
+from typing import Any
+
+import streamlit as st
+
+from interfraction.dashboard.acting import button, download, user
+from interfraction.dashboard.common import address_of, notice, remark, table
+from interfraction.dashboard.store import database, protocols
+from interfraction.db import deliveries
+from interfraction.db.access_models import Access
+from interfraction.db.models import Choice, Origin, Scan
+from interfraction.db.worklist import Standing, View, worklist
+from interfraction.dicom_node import correcting, reviewing
+from interfraction.dicom_node.export.folder import export_folder
+from interfraction.errors import InputError
+from interfraction.qa.findings import Severity
+from interfraction.reports.tables import words_of
+
+
+class Review:
+    """One drawing of the panel. Its deeds carry the revision that the person opened, whatever has come since."""
+
+    def __init__(self, scan: Scan, kept: dict[str, Any], may_review: bool) -> None:
+        assert scan.result
+        self.scan, self.result, self.scan_id, self.kept = scan, scan.result, scan.id, kept
+        self.may_review, revision = may_review, reviewing.revision_of(scan)
+        self.seen = kept.setdefault("seen", revision)
+        self.versions = {v.number: v for v in reviewing.versions_of(scan) if v.is_approved or not v.is_superseded}
+        self.remarks = kept.setdefault("remarks", {})
+        for number in self.versions.keys() - self.remarks.keys():
+            self.remarks[number] = reviewing.remark_on(self.versions[number], scan, protocols())
+        if kept.get("version") not in self.versions:
+            kept["version"] = self._likeliest()
+        self.version = self.versions[kept["version"]]
+        with st.container():
+            if self.seen != revision:
+                notice("△ Someone or something has changed this scan since you opened it.", "doubt")
+                st.button("Show it as it is now", on_click=self._start_afresh)
+
+    def _likeliest(self) -> int:
+        """The latest word. A set from outside counts only if it is an edit: linacs send the plan's contours too."""
+        worthy = [
+            (version.contours.reviewed_at or version.contours.stored_at, number)
+            for number, version in self.versions.items()
+            if version.is_approved
+            or version.contours.origin == Origin.EDITED
+            or self.remarks[number].startswith(reviewing.DIFFERS)
+        ]
+        return (
+            max(worthy)[1]
+            if worthy
+            else next(n for n, v in self.versions.items() if v.contours is self.result.automatic)
+        )
+
+    def _start_afresh(self) -> None:
+        for key in ("seen", "version"):
+            self.kept.pop(key, None)
+
+    def _typed(self, field: str) -> Any:
+        return st.session_state.get(self._key(field))
+
+    def _key(self, field: str) -> str:
+        return f"{field}-{self.scan_id}"
+
+    def show(self) -> None:
+        truth, decision = self.scan.series.truth, self.scan.decision
+        with st.container():
+            if len(self.versions) > 1:
+                self._choose_version()
+            lines = [f"Approved by {truth.reviewed_by} on {words_of(truth.reviewed_at)}."] if truth else []
+            if decision:
+                lines.append(f"Decision by {decision.decided_by}: {decision.choice}. {decision.note}")
+            if lines:
+                notice("\n".join(lines))
+        if self.may_review:
+            self._form()
+
+    def show_exports(self) -> None:
+        if self.may_review:
+            self._exports()
+        if self.scan.deliveries:
+            sent = (
+                (d.place, "Yes" if d.approved else "No", d.state.capitalize(), d.reason or d.sent_at)
+                for d in self.scan.deliveries
+            )
+            table(("Exported to", "Approved", "State", ""), sent)
+
+    def _choose_version(self) -> None:
+        labels = {
+            number: f"Version {number}: {version.contours.label}, {version.contours.author}"
+            + " (approved)" * version.is_approved
+            for number, version in self.versions.items()
+        }
+        key, numbers = self._key(f"version-{self.version.number}"), list(labels)
+        st.selectbox(
+            "Contours shown",
+            numbers,
+            numbers.index(self.version.number),
+            labels.__getitem__,
+            key=key,
+            on_change=lambda: self.kept.update(version=st.session_state[key]),
+            disabled=self.has_unsaved_edits,
+            label_visibility="collapsed",
+        )
+        if words := self.remarks[self.version.number]:
+            remark(words)
+
+    @property
+    def has_unsaved_edits(self) -> bool:
+        return bool(st.session_state.get("viewer", {}).get("unsaved"))
+
+    def _form(self) -> None:
+        is_normal = all(row.severity <= Severity.NOTE for row in self.result.findings)
+        names = [row.name for row in self.version.contours.contours if row.loop_sizes]
+        with st.container(horizontal=True):
+            st.multiselect("Reject", names, key=self._key("rejected"), placeholder="None: all are accepted")
+            st.selectbox(
+                "Decision",
+                list(Choice),
+                0 if is_normal else None,
+                str.capitalize,
+                key=self._key("choice"),
+                placeholder="Choose",
+            )
+        st.text_input(
+            "Note",
+            key=self._key("note"),
+            placeholder="Note",
+            label_visibility="collapsed",
+            max_chars=reviewing.LONGEST_NOTE,
+        )
+        with st.container(horizontal=True):
+            for label, then_next in (("Approve and next", True), ("Approve", False)):
+                deed = partial(self._approve, then_next)
+                button(
+                    label,
+                    Access.REVIEWER,
+                    deed,
+                    type="primary" if then_next else "secondary",
+                    disabled=self.has_unsaved_edits,
+                )
+            button("Decide only", Access.REVIEWER, self._decide, help="Records the decision, and approves nothing.")
+            if self.scan.series.truth:
+                button("Withdraw", Access.REVIEWER, self._withdraw, help="Takes the approval back.")
+
+    def _exports(self) -> None:
+        peers = [name for name, peer in database().home.settings.peers.items() if peer.port]
+        what = "approved" if self.scan.series.truth else "unapproved automatic"
+        with st.container(horizontal=True, vertical_alignment="center"):
+            if peers:
+                st.selectbox("Peer", peers, key=self._key("peer"), label_visibility="collapsed", width=140)
+                button("Export", Access.REVIEWER, self._export)
+            download("Download DICOM", "fraction.zip", partial(_zipped, self.scan_id, user().name), self.scan)
+        remark(
+            f"An export holds the {what} contours and the synthetic CT. "
+            "For a large correction, edit them in the planning system and send them back."
+        )
+
+    def _decision(self) -> tuple[Choice, str]:
+        if not self._typed("choice"):
+            raise InputError("Choose a decision first.")
+        return self._typed("choice"), self._typed("note")
+
+    def _approve(self, then_next: bool, by: str) -> str:
+        if self.has_unsaved_edits:
+            raise InputError("Save or discard the corrections first.")
+        answers: dict[str, Any] = {"rejected": self._typed("rejected"), "decision": self._decision(), "seen": self.seen}
+        reviewing.approve(database(), self.scan_id, by, self.version.number, **answers)
+        st.session_state[self._key("rejected")] = []
+        self._start_afresh()
+        if not then_next:
+            return "Approved."
+        with database().read() as session:
+            ready = (Standing.ACTION, Standing.WARNING, Standing.WITHIN_LEVELS)
+            waiting = [item for item in worklist(session, View.OPEN) if item.standing in ready]
+        st.session_state["go to"] = address_of(waiting[0]) if waiting else "/"
+        return "The last scan is approved." + " This is the next." * bool(waiting)
+
+    def _decide(self, by: str) -> str:
+        reviewing.decide(database(), self.scan_id, by, *self._decision(), self.seen)
+        self.kept.pop("seen", None)
+        return "The decision is recorded."
+
+    def _withdraw(self, by: str) -> str:
+        holders = reviewing.withdraw(database(), self.scan_id, by, self.seen)
+        self._start_afresh()
+        return f"The approval is withdrawn.{_recall(holders)}"
+
+    def correct(self, number: int, edits: dict[str, dict[str, Any]], by: str) -> str:
+        by_slice = {name: {int(key): loops for key, loops in slices.items()} for name, slices in edits.items()}
+        holders = correcting.correct(database(), self.scan_id, by, number, by_slice, self.seen)
+        self._start_afresh()
+        return f"The correction is saved as a new version, which needs approval.{_recall(holders)}"
+
+    def _export(self, by: str) -> str:
+        database().home.settings.callable_peer(peer := self._typed("peer"))
+        with reviewing.changing(database(), self.scan_id, self.seen) as (session, scan):
+            if deliveries.outgoing(scan).id != self.version.contours.id:
+                raise InputError("The version shown is not the one that would go. Approve it first.")
+            deliveries.queue(session, scan, peer, by)
+        return f"Queued for {peer}."
+
+
+def _recall(holders: list[str]) -> str:
+    return f" The approved contours have already gone to {', '.join(holders)}; replace them there." if holders else ""
+
+
+def _zipped(scan_id: int, by: str) -> bytes:
+    with tempfile.TemporaryDirectory(dir=database().home.run) as scratch:
+        export_folder(database(), scan_id, out := Path(scratch) / "download", ["dicom"], by)
+        return Path(make_archive(str(out), "zip", out)).read_bytes()

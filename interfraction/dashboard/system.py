@@ -1,0 +1,83 @@
+"""The node, the workers, the queue, the disk and the exports."""
+
+from functools import partial
+
+import streamlit as st
+
+from interfraction.dashboard.acting import button, show_outcome, user, visit
+from interfraction.dashboard.common import REFRESH_SECONDS, badge, heading, link, notice, remark, table, title
+from interfraction.dashboard.store import database
+from interfraction.db import aliases, views
+from interfraction.db.access_models import Access
+from interfraction.db.health import health_of, latest_deliveries
+from interfraction.reports.tables import words_of
+
+LOW_DISK_BYTES = 10 * 10**9
+JOBS = {
+    "prefect": "Hands out the work",
+    "worker": "Contours scans",
+    "dashboard": "Serves these pages",
+    "courier": "Sends exports",
+    "trainer": "Trains personal models",
+    "scheduler": "Runs pulls and retraining",
+}
+
+
+def show() -> None:
+    visit("System")
+    title("System")
+    show_outcome()
+    _live()
+    with database().read() as session:
+        if aside := views.set_aside(session):
+            heading("Objects kept and set aside")
+            table(("Patient", "Objects", "Reason"), aside)
+        known = {alias.id: (alias.site, alias.name, alias.organ) for alias in aliases.all_aliases(session)}
+    if known:
+        heading("Remembered structure names")
+        table(("Site", "Name in the plan", "Organ"), known.values())
+    if known and user().may(Access.ADMIN):
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            chosen = st.selectbox("Name", list(known), format_func=lambda key: " · ".join(known[key]), width=360)
+            button("Forget", Access.ADMIN, partial(aliases.forget, database(), chosen))
+
+
+@st.fragment(run_every=REFRESH_SECONDS)
+def _live() -> None:
+    health, node = health_of(database()), database().home.settings.node
+    jobs = JOBS | {
+        "node": f"{node.ae_title} at {node.host}:{node.port}. Last slice: {words_of(health.last_received_at)}"
+    }
+    rows = [
+        (
+            badge("good", "✓ Running") if alive else badge("bad", "■ Stopped"),
+            part.capitalize(),
+            jobs[part],
+            ", ".join(pulse.host for pulse in alive),
+        )
+        for part, alive in health.parts.items()
+    ]
+    room = badge("good", "✓ Room") if health.free_bytes > LOW_DISK_BYTES else badge("bad", "▲ Nearly full")
+    rows.append((room, "Disk", f"{health.free_bytes / 1e9:,.0f} GB free of {health.total_bytes / 1e9:,.0f} GB", ""))
+    table(("State", "Part", "", "Hosts"), rows)
+    heading("Scans")
+    table([state.capitalize() for state in health.scans], [[f"{count:,}" for count in health.scans.values()]])
+    heading("Exports")
+    with database().read() as session:
+        if troubles := views.troubles(session, database().home):
+            notice("■ Not sent or not pulled:", "bad")
+            table(("Peer", "What", "Reason"), troubles)
+        sent = [
+            (
+                d.requested_at,
+                link(f"Scan {d.scan_id}", f"/fraction?scan={d.scan_id}"),
+                d.place,
+                "Yes" if d.approved else "No",
+                d.requested_by,
+                d.state.capitalize(),
+            )
+            for d in latest_deliveries(session, 15)
+        ]
+    if sent:
+        table(("Asked", "Scan", "To", "Approved", "By", "State"), sent)
+    remark(f"Waiting to go: {health.exports_owed}." if sent else "Nothing has been exported yet.")

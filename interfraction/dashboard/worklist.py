@@ -1,0 +1,100 @@
+"""The worklist, worst first."""
+
+from collections import Counter
+from datetime import date
+
+import streamlit as st
+
+from interfraction.dashboard.acting import download, show_outcome, visit
+from interfraction.dashboard.common import (
+    address_of,
+    heading,
+    link,
+    notice,
+    refresh_on_change,
+    remark,
+    standing_badge,
+    table,
+    title,
+)
+from interfraction.dashboard.store import database
+from interfraction.db import views
+from interfraction.db.worklist import MOST_SCANS, Item, Standing, View, worklist
+from interfraction.pulse import parts_needed, pulses
+from interfraction.reports.tables import scan_table
+
+MOST_ROWS, MOST_REASONS = 100, 2
+STATES = {
+    "Needs attention": tuple(standing for standing in Standing if standing >= Standing.NO_SCAN),
+    "Held or failed": (Standing.HELD, Standing.FAILED),
+    "Under way": (Standing.UNDER_WAY,),
+    "Within levels": (Standing.WITHIN_LEVELS,),
+    "Decided": (Standing.REVIEWED,),
+}
+
+
+def show() -> None:
+    visit("Worklist")
+    top = st.container()
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        view = st.segmented_control("Show", list(View), default=View.OPEN, required=True, label_visibility="collapsed")
+        day = (
+            st.date_input("Day", min_value=date(1990, 1, 1), format="YYYY-MM-DD", width=130)
+            if view is View.DAY
+            else None
+        )
+        search = st.text_input("Search", placeholder="Patient ID or name", label_visibility="collapsed")
+
+        def look() -> tuple[list[Item], list[tuple[str, str, str | None]], list[str]]:
+            home = database().home
+            stopped = set(parts_needed(home)) - {pulse.part for pulse in pulses(home)}
+            with database().read() as session:
+                return worklist(session, view or View.OPEN, search, day), views.troubles(session, home), sorted(stopped)
+
+        everything, troubles, stopped = shown = look()
+        linacs = sorted({item.linac for item in everything if item.linac})
+        linac = st.selectbox(
+            "Linac", linacs, None, key="linac", placeholder="Any linac", label_visibility="collapsed", width=190
+        )
+        state = st.selectbox(
+            "State", list(STATES), None, placeholder="Any state", label_visibility="collapsed", width=190
+        )
+        items = [i for i in everything if linac in (None, i.linac) and (not state or i.standing in STATES[state])]
+        download("CSV", "worklist.csv", lambda: scan_table(items).csv())
+    with top:
+        counts = Counter(item.standing for item in items)
+        totals = {words: sum(counts[standing] for standing in standings) for words, standings in STATES.items()}
+        title("Worklist", *(f"{words}: {total}" for words, total in totals.items() if total))
+        show_outcome()
+        if stopped:
+            notice(f"■ Not running: {', '.join(stopped)}. This list may be out of date; see System.", "bad")
+    if items:
+        table(("State", "Patient", "Name", "Fraction", "Acquired", "Linac", "Reason"), map(_row, items[:MOST_ROWS]))
+    elif search or linac or state or view is View.DAY:
+        notice("No scan fits.")
+    else:
+        node = database().home.settings.node
+        notice(f"Nothing awaits review. Plans and CBCTs go to {node.ae_title} at {node.host}:{node.port}.")
+    if len(items) > MOST_ROWS:
+        whole = f"the latest {MOST_SCANS:,}" if len(everything) >= MOST_SCANS else f"{len(items):,}"
+        remark(f"The first {MOST_ROWS} of {whole} are shown. Search, or download them.")
+    if troubles:
+        heading("Not sent or not pulled")
+        table(("Peer", "What", "Reason"), troubles)
+    refresh_on_change(look, shown)
+
+
+def _row(item: Item) -> tuple[object, ...]:
+    more = [f"{count} more finding{'s' * (count > 1)}" for count in [len(item.reasons) - MOST_REASONS] if count > 0]
+    more += [f"{count} other scan{'s' * (count > 1)} to review" for count in [item.others] if count]
+    reasons = "\n".join(item.reasons[:MOST_REASONS]) + (f" ({'; '.join(more)})" if more else "")
+    patient = link(item.patient_id or "No ID", address_of(item))
+    return (
+        standing_badge(item.standing, item.state),
+        patient,
+        item.name,
+        item.fraction,
+        item.at,
+        item.linac,
+        reasons.strip(),
+    )

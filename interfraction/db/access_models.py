@@ -1,0 +1,69 @@
+"""The tables of who may use the dashboard, and of what they did."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from interfraction.db.columns import Base, Utc, flag, now, owned, owner
+
+
+class Access(StrEnum):
+    """Each may do all that the one before may."""
+
+    VIEWER = "viewer"
+    REVIEWER = "reviewer"
+    ADMIN = "admin"
+
+
+class User(Base):
+    __tablename__ = "users"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    role: Mapped[str]
+    password_hash: Mapped[str | None]
+    by_oidc: Mapped[bool] = flag()
+    subject: Mapped[str | None]  # who the identity provider said they were, the first time
+    disabled: Mapped[bool] = flag()
+    failures: Mapped[int] = mapped_column(default=0)
+    locked_until: Mapped[datetime | None] = mapped_column(Utc)
+
+    sign_ins: Mapped[list["SignIn"]] = owned(back_populates="user")
+
+    @property
+    def way(self) -> str:
+        ways = {"disabled": self.disabled, "by OIDC": self.by_oidc, "by password": self.password_hash}
+        return next((words for words, is_so in ways.items() if is_so), "by link only")
+
+    def void_links(self) -> None:
+        self.sign_ins = [item for item in self.sign_ins if not item.is_link]
+
+    def may(self, needed: Access) -> bool:
+        return list(Access).index(Access(self.role)) >= list(Access).index(needed)
+
+
+class SignIn(Base):
+    """A browser's cookie, or a link that gives one."""
+
+    __tablename__ = "sign_ins"
+
+    user_id: Mapped[int] = owner("users")
+    digest: Mapped[str] = mapped_column(unique=True)
+    is_link: Mapped[bool]
+    by_link: Mapped[bool]
+    expires_at: Mapped[datetime] = mapped_column(Utc)
+
+    user: Mapped[User] = relationship(back_populates="sign_ins")
+
+
+class AuditEntry(Base):
+    """Triggers refuse to change or delete one. It outlives its patient, and so holds nothing that identifies them."""
+
+    __tablename__ = "audit"
+
+    at: Mapped[datetime] = mapped_column(Utc, default=now, index=True)
+    actor: Mapped[str]
+    action: Mapped[str]
+    patient_key: Mapped[str | None] = mapped_column(index=True)
+    scan: Mapped[int | None] = mapped_column(index=True)
+    detail: Mapped[str]

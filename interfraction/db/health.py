@@ -1,0 +1,41 @@
+"""How the installation is doing."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlalchemy import func, select
+
+from interfraction.db.database import Database, Session
+from interfraction.db.models import Delivery, DeliveryState, Scan, Series, State
+from interfraction.pulse import Pulse, parts_needed, pulses
+
+
+@dataclass(frozen=True)
+class Health:
+    parts: dict[str, list[Pulse]]  # each that is needed, with its live processes
+    scans: Counter[str]  # by state
+    exports_owed: int
+    last_received_at: datetime | None
+    free_bytes: int
+    total_bytes: int
+
+
+def health_of(database: Database) -> Health:
+    home = database.home
+    alive, disk = pulses(home), shutil.disk_usage(home.path)
+    with database.read() as session:
+        scans = Counter(
+            dict.fromkeys(map(str, State), 0)
+            | dict(session.execute(select(Scan.state, func.count()).group_by(Scan.state)).all())
+        )
+        owed = session.scalar(select(func.count()).where(Delivery.state == DeliveryState.QUEUED)) or 0
+        last = session.scalar(select(func.max(Series.received_at)))
+    parts = {part: [pulse for pulse in alive if pulse.part == part] for part in parts_needed(home)}
+    return Health(parts, scans, owed, last, disk.free, disk.total)
+
+
+def latest_deliveries(session: Session, most: int) -> Sequence[Delivery]:
+    return session.scalars(select(Delivery).order_by(Delivery.id.desc()).limit(most)).all()

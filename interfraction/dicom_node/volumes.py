@@ -1,0 +1,39 @@
+"""The images that go with a result, each placed in the scan's frame."""
+
+import json
+
+import numpy as np
+
+from interfraction.db.models import Result, Series
+from interfraction.dicom.files import read_file
+from interfraction.dicom.series import read_series
+from interfraction.dicom_node.archive import read_archived
+from interfraction.errors import InputError
+from interfraction.imaging.grid import Array, Volume
+from interfraction.pipeline.layout import REPORT, SCT
+from interfraction.settings import Home
+
+
+def image_of(home: Home, result: Result, name: str) -> Volume:
+    scan = result.scan
+    if name == "cbct":
+        return archived(home, scan.series)
+    if name == "sct":
+        return synthetic_ct(home, result.folder)
+    if name == "plan" and scan.plan:
+        planned = archived(home, scan.plan.series)
+        return Volume(planned.array, planned.grid.moved(np.linalg.inv(match_of(home, result.folder))))
+    raise InputError("The scan has no such image.")
+
+
+def archived(home: Home, series: Series) -> Volume:
+    return read_series(read_archived(home, digest) for digest in series.stack).volume
+
+
+def synthetic_ct(home: Home, folder: str) -> Volume:
+    return read_series(map(read_file, (home.results / folder / SCT).iterdir())).volume
+
+
+def match_of(home: Home, folder: str) -> Array:
+    """From the scan into the plan."""
+    return np.array(json.loads((home.results / folder / REPORT).read_text())["match"]["scan_to_plan"])

@@ -1,0 +1,107 @@
+"""The course report."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from interfraction import __version__
+from interfraction.db import Database, Session, views
+from interfraction.db.columns import now
+from interfraction.db.contours import structures_of
+from interfraction.db.models import DEMO_PREFIX, Course, Result, Scan
+from interfraction.db.trends import days_of
+from interfraction.db.worklist import items_of_patient
+from interfraction.dicom_node.volumes import archived
+from interfraction.errors import InputError
+from interfraction.pipeline.layout import SIMULATED
+from interfraction.protocols import Protocol, Role, load_protocols
+from interfraction.protocols.matching import protocol_of
+from interfraction.qa.findings import Severity
+from interfraction.reports.pdf import Document
+from interfraction.reports.pictures import scan_picture, trend_picture
+from interfraction.reports.tables import MATCHES, Table, organ_table, state_words, words_of
+from interfraction.reports.trends import COLUMNS, Measure, panels
+from interfraction.settings import Home
+
+PANELS_A_PICTURE = 4 * COLUMNS
+
+
+def course_report(database: Database, dicom_id: str) -> bytes:
+    protocols = load_protocols(database.home.protocols).values()
+    with database.read() as session:
+        patient = views.find_patient(session, dicom_id)
+        items, who = items_of_patient(session, patient)[::-1], f"{dicom_id} · {patient.name.replace('^', ' ')}"
+        if not items:
+            raise InputError("The patient has no scan yet, so there is nothing to report.")
+        document = Document(who)
+        document.heading(f"Course report: {who}", 15)
+        simulated = " This patient is simulated." if dicom_id.startswith((DEMO_PREFIX, SIMULATED)) else ""
+        document.text(f"Made on {words_of(now())} by Interfraction {__version__}.{simulated}")
+        for course in (course for course in patient.courses if course.fractions):
+            _course(document, database.home, session, course, protocol_of(course.site, protocols))
+        document.heading("Findings")
+        rows = [(item.fraction, item.at, state_words(item), "\n".join(item.reasons)) for item in items]
+        document.table(Table(("Fraction", "Acquired", "State", "Findings"), rows), (2, 2.2, 2, 8))
+        _reviews(document, views.scans_of_patient(session, patient))
+        return document.content()
+
+
+def _course(document: Document, home: Home, session: Session, course: Course, protocol: Protocol) -> None:
+    days, first, last = days_of(session, course), course.fractions[0], course.fractions[-1]
+    document.heading(f"{protocol.label} course, {first.day} to {last.day}", 13)
+    unscanned = sum(not fraction.scan_day for fraction in course.fractions)
+    document.text(
+        f"Plans: {', '.join(plan.label for plan in course.plans)}. Latest: {views.fraction_label(last).lower()}. "
+        f"Days with a scan: {len(course.fractions) - unscanned}. Days treated with no scan: {unscanned}."
+    )
+    if not days:
+        return
+    results = [session.get_one(Result, day.result_id) for day in days]
+    worst = max(
+        results[::-1], key=lambda result: sum(row.severity for row in result.findings if row.severity > Severity.NOTE)
+    )
+    _scan(document, home, results[-1], "Latest")
+    if worst is not results[-1]:
+        _scan(document, home, worst, "With most findings")
+    for measure in Measure:
+        shown = panels(days, protocol, measure)
+        for start in range(0, len(shown), PANELS_A_PICTURE):
+            document.heading(f"{measure} across the course")
+            document.picture(trend_picture(shown[start : start + PANELS_A_PICTURE], measure))
+    document.text("Each day's last scan. Shift and Dice to plan measure change in the anatomy, not accuracy.")
+
+
+def _scan(document: Document, home: Home, result: Result, words: str) -> None:
+    scan, truth = result.scan, result.scan.series.truth
+    document.heading(f"{words}: {views.fraction_label(scan.fraction).lower()}, {words_of(scan.series.acquired_at)}")
+    hidden = {row.organ for row in result.changes if row.role in (Role.BODY, Role.AID)}
+    today = [item for item in structures_of(truth or result.automatic) if item.contours and item.name not in hidden]
+    flagged = [
+        item for row in result.worst_first for item in today if item.name == row.organ and row.severity > Severity.NOTE
+    ]
+    cbct = archived(home, scan.series)
+    through = np.concatenate((flagged or today)[0].contours).mean(0) if today else cbct.grid.centre_mm
+    document.picture(scan_picture(cbct, today, structures_of(result.placed), through))
+    contours = f"contours approved by {truth.reviewed_by}" if truth else "unapproved automatic contours"
+    document.text(
+        f"CBCT with {contours} (solid) and the plan's (dotted). "
+        f"Alignment: {MATCHES[result.match_source]}. Engine: {result.engine}."
+    )
+    document.table(organ_table(result))
+
+
+def _reviews(document: Document, scans: Sequence[Scan]) -> None:
+    document.heading("Decisions and approvals")
+    rows: list[Sequence[object]] = []
+    for scan in scans:
+        label = views.fraction_label(scan.fraction)
+        if truth := scan.series.truth:
+            rows.append((label, truth.reviewed_at, truth.reviewed_by, "Contours approved", None))
+        rows += [
+            (label, d.decided_at, d.decided_by, d.choice.capitalize() + " (no longer stands)" * d.void, d.note)
+            for d in scan.decisions
+        ]
+    if rows:
+        document.table(Table(("Fraction", "When", "Who", "What", "Note"), rows), (2, 2.2, 2, 3, 5))
+    else:
+        document.text("None has been recorded.")

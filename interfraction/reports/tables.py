@@ -1,0 +1,118 @@
+"""The tables that a page, a CSV file and the course report share."""
+
+import csv
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import date, datetime
+from io import StringIO
+
+from interfraction.db.contours import REJECTED
+from interfraction.db.models import Result
+from interfraction.db.worklist import Item, Standing
+from interfraction.protocols import Role
+from interfraction.qa.trends import Day
+
+MATCHES = {"reg": "treatment match (REG)", "frame": "shared frame of reference", "images": "found from the images"}
+
+
+@dataclass(frozen=True)
+class Table:
+    headings: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+    def csv(self) -> bytes:
+        """With the mark by which a spreadsheet knows UTF-8."""
+        cells = (
+            [as_text(words_of(cell) if isinstance(cell, date) else cell) for cell in row]
+            for row in (self.headings, *self.rows)
+        )
+        csv.writer(text := StringIO(), quoting=csv.QUOTE_ALL).writerows(cells)
+        return text.getvalue().encode("utf-8-sig")
+
+
+def as_text(value: object) -> object:
+    """A spreadsheet would run a name that begins like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+def words_of(value: object) -> str:
+    """Our own times are shown in the local zone. Those from DICOM have none."""
+    if isinstance(value, datetime):
+        return f"{value.astimezone() if value.tzinfo else value:%Y-%m-%d %H:%M}"
+    return "\N{EN DASH}" if value is None or value == "" else str(value)
+
+
+def number(value: float | None, digits: int = 1) -> float | None:
+    return None if value is None else Rounded(value, digits)
+
+
+class Rounded(float):
+    """A number to a spreadsheet, with its trailing zeros kept for a reader."""
+
+    digits: int
+
+    def __new__(cls, value: float, digits: int) -> "Rounded":
+        made = super().__new__(cls, round(value, digits) + 0.0)
+        made.digits = digits
+        return made
+
+    def __str__(self) -> str:
+        return f"{self:.{self.digits}f}"
+
+
+def state_words(item: Item) -> str:
+    if item.standing is Standing.REVIEWED:
+        return f"Decided: {item.state}"
+    return (item.state if item.standing is Standing.UNDER_WAY else item.standing.name).replace("_", " ").capitalize()
+
+
+def scan_table(items: Iterable[Item]) -> Table:
+    rows = [
+        (state_words(i), i.patient_id, i.name, i.fraction, i.at, i.linac, "\n".join(i.reasons), i.scan) for i in items
+    ]
+    return Table(("State", "Patient", "Name", "Fraction", "Acquired", "Linac", "Reason", "Scan"), rows)
+
+
+def organ_table(result: Result) -> Table:
+    """The automatic contours against the plan's, and what the approval made of each."""
+    truth = result.scan.series.truth
+    verdicts: dict[str, object] = (
+        {row.name: "Rejected" for row in truth.contours if row.note == REJECTED} if truth else {}
+    )
+    verdicts |= {
+        row.organ: "Accepted" if row.unchanged else f"{row.reviewed_volume_cc:.1f} cc" for row in result.accuracies
+    }
+    rows = []
+    for row in (row for row in result.changes if row.role not in (Role.BODY, Role.AID)):
+        volume: object = "Not contoured" if row.volume_cc is None else number(row.volume_cc)
+        change: object = None
+        if row.volume_cc is not None and row.truncated:
+            volume, change = f"≥ {volume}", "Truncated"
+        elif row.volume_cc is not None and row.planned_volume_cc:
+            change = round(100 * (row.volume_cc / row.planned_volume_cc - 1))
+        measures = number(row.shift_from_plan_mm), number(row.dice_to_plan, 2), number(row.confidence, 2)
+        rows.append((row.organ, volume, number(row.planned_volume_cc), change, *measures, verdicts.get(row.organ)))
+    headings = (
+        "Structure",
+        "Today (cc)",
+        "Plan (cc)",
+        "Change (%)",
+        "Shift (mm)",
+        "Dice to plan",
+        "Confidence",
+        "Review",
+    )
+    return Table(headings if truth else headings[:-1], rows if truth else [row[:-1] for row in rows])
+
+
+def trend_table(days: Iterable[Day]) -> Table:
+    rows = [
+        (
+            *(day.scan_day, day.acquired_at, name, number(organ.volume_cc), number(organ.planned_volume_cc)),
+            *(organ.truncated, number(organ.shift_mm), number(organ.dice_to_plan, 3), day.outline_mm, day.engine),
+        )
+        for day in days
+        for name, organ in day.organs.items()
+    ]
+    headings = "Scan day", "Acquired", "Structure", "Volume (cc)", "Plan (cc)", "Truncated", "Shift (mm)"
+    return Table((*headings, "Dice to plan", "Outline change (mm)", "Engine"), rows)

@@ -1,0 +1,23 @@
+"""One part with no supervisor, as a service manager or a container runs it."""
+
+import os
+import signal
+from collections.abc import Callable
+from pathlib import Path
+
+from interfraction.db import Database
+from interfraction.db.sign_ins import start_link
+from interfraction.protocols import load_protocols
+from interfraction.service.parts import serve
+from interfraction.settings import Home
+
+
+def serve_alone(name: str, folder: Path | None, say: Callable[[str], object]) -> None:
+    home = Home(folder)
+    database = Database(home)
+    load_protocols(home.protocols)
+    if name == "node":
+        home.settings.require_guarded()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(0))  # every part is safe to stop at any moment
+    serve(name, home, lambda: say(f"Ready. Dashboard: {start_link(database)}" if name == "dashboard" else "Ready."))

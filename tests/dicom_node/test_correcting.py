@@ -1,0 +1,124 @@
+"""Corrections, decisions, lasting change and the worklist."""
+
+from datetime import date, timedelta
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from skimage.measure import points_in_poly
+
+from interfraction.db import views
+from interfraction.db.models import Choice
+from interfraction.db.worklist import Standing, View, worklist
+from interfraction.dicom_node.correcting import correct
+from interfraction.dicom_node.reviewing import approve, revision_of
+from interfraction.errors import InputError
+from interfraction.imaging.brush import brushed
+from tests.kit.objects import HEIGHTS, Case, cbct_series, ct_series, record, rtplan, rtstruct
+from tests.kit.phantom import circle, organ_contours, phantom_hu
+from tests.kit.programs import assert_refused, interfraction
+from tests.kit.rows import reviewed_organs
+
+
+def seen(clinic):
+    with clinic.database.read() as session:
+        return revision_of(views.find_scan(session, 1))
+
+
+def listed(clinic, search=""):
+    with clinic.database.read() as session:
+        return [(item.patient_id, item.standing) for item in worklist(session, View.OPEN, search)]
+
+
+@given(
+    st.lists(st.tuples(st.floats(-40, 40), st.floats(-40, 40)), min_size=1, max_size=3), st.floats(1, 15), st.booleans()
+)
+def test_a_stroke_changes_what_lies_under_it_and_nothing_else(path, radius_mm, erase):
+    points, path = np.random.default_rng(0).uniform(-60, 60, (400, 2)), np.array(path)
+    loops = brushed([circle(0, 0, 0, 25)[:, :2]], path, radius_mm, erase)
+    line = np.concatenate([path, *(np.linspace(a, b, 400) for a, b in pairwise(path))])
+    from_stroke = np.linalg.norm(points[:, None] - line, axis=-1).min(1) - radius_mm
+    from_organ = np.hypot(*points.T) - 25
+    inside = sum((points_in_poly(points, loop) for loop in loops), np.zeros(400)) % 2 == 1
+    clear = (np.abs(from_stroke) > 0.7) & (np.abs(from_organ) > 0.5)
+    assert (inside == np.where(from_stroke < 0, not erase, from_organ < 0))[clear].all()
+
+
+def test_an_edit_voids_the_approval_and_a_stale_or_stray_one_is_refused(clinic):
+    case = Case()
+    clinic.take(*case.plan_objects, *case.cbct)
+    clinic.work()
+    opened = seen(clinic)
+    approve(clinic.database, 1, "First", decision=(Choice.CONTINUE, ""), seen=opened)
+    assert listed(clinic) == []
+    emptied = {"Rectum": {20: []}}
+    for edits, revision, words in (
+        (emptied, opened, "changed since"),
+        ({"Rectum": {40: []}}, seen(clinic), "does not have"),
+        ({"Rectum": {20: [[(0, 0), (1, 1), (np.nan, 2)]]}}, seen(clinic), "within the image"),
+        ({"Liver": {20: []}}, seen(clinic), "one structure"),
+    ):
+        with pytest.raises(InputError, match=words):
+            correct(clinic.database, 1, "Second", 1, edits, revision)
+    correct(clinic.database, 1, "Second", 1, emptied, seen(clinic))
+    (scan,) = clinic.status()
+    assert (scan["approved_by"], scan["decision"], reviewed_organs(clinic)) == (None, None, [])
+    review = partial(interfraction, "review", 1, "--home", clinic.home.path)
+    assert review("--approve", "--version", 2, "--reject", "Prostate", "--decide", "replan").returncode == 0
+    rows = {row.organ: row for row in reviewed_organs(clinic)}
+    assert {name: row.verdict for name, row in rows.items()} == {
+        "Bladder": "unchanged",
+        "Rectum": "changed",
+        "Prostate": "rejected",
+    }
+    assert rows["Rectum"].volume_cc - rows["Rectum"].reviewed_cc == pytest.approx(np.pi * 13**2 * 3 / 1000, rel=0.1)
+    clinic.take(rtstruct(case.cbct, organ_contours(HEIGHTS[2:-12])))  # back from the planning system
+    assert listed(clinic) == [("PHANTOM-1", Standing.WITHIN_LEVELS)]
+    assert_refused(
+        interfraction("report", "NOBODY", "--out", clinic.home.path / "r.pdf", "--home", clinic.home.path), "No patient"
+    )
+
+
+def test_a_lasting_change_is_found_whatever_order_the_days_come_in(clinic):
+    ct, thin = ct_series(), partial(phantom_hu, bladder_radius=19, body=(96, 78))
+    clinic.take(*ct, rtstruct(ct))
+    for day, anatomy in ((12, phantom_hu), (9, thin), (11, thin), (10, thin)):
+        shifted = np.eye(4) + np.eye(4, k=3) * day / 100  # or the days would be one scan sent again
+        clinic.take(*cbct_series(ct, day=f"202603{day:02}", anatomy=anatomy, to_phantom=shifted))
+    scans = clinic.work()
+    assert [[f["message"] for f in scan["findings"] if f["code"] == "lasting"] for scan in scans] == [
+        [],
+        [],
+        *(
+            [
+                f"{what} on 3 of the last {n} scan days."
+                for what in ("The body outline was 10 mm or more off the plan's", "Bladder was 50% or more below plan")
+            ]
+            for n in (3, 4)
+        ),
+    ]
+    assert ["outline" in [f["code"] for f in scan["findings"]] for scan in scans] == [True, True, True, False]
+    assert listed(clinic) == [("PHANTOM-1", Standing.ACTION)]
+
+
+def test_held_and_missing_scans_rank_above_good_ones(clinic):
+    for patient_id, days_ago in (("GOOD", None), ("UNSCANNED", 0), ("STALLED", 5)):
+        case = Case(ct_series(PatientID=patient_id, PatientName=f"{patient_id}^100%"))
+        clinic.take(*case.plan_objects, plan := rtplan(case.rs))
+        if days_ago is None:
+            clinic.take(*case.cbct)
+        else:
+            clinic.take(record(plan, f"{date.today() - timedelta(days_ago):%Y%m%d}", 3))
+    clinic.take(*cbct_series(ct_series(PatientID="PLANLESS")))
+    assert listed(clinic, "good 100%") == [("GOOD", Standing.UNDER_WAY)]
+    clinic.work()
+    assert listed(clinic) == [
+        ("PLANLESS", Standing.HELD),
+        ("UNSCANNED", Standing.NO_SCAN),
+        ("STALLED", Standing.NO_SCAN),
+        ("GOOD", Standing.WITHIN_LEVELS),
+    ]
+    assert listed(clinic, "_") == []
