@@ -94,7 +94,7 @@ class Peer(Section):
     port: Port | None = None
     tls: bool = False
     export: Literal["asked", "approved", "contoured"] = "asked"
-    send: tuple[Literal["contours", "synthetic_ct", "cbct"], ...] = Field(
+    send: tuple[Literal["contours", "synthetic_ct", "cbct", "accumulated_dose"], ...] = Field(
         default=("contours", "synthetic_ct"), min_length=1
     )
     pull: Cron | None = None

@@ -16,6 +16,7 @@ app = typer.Typer()
 
 class Format(StrEnum):
     DICOM = "dicom"
+    DOSE = "dose"
     SEG = "seg"
     NIFTI = "nifti"
 

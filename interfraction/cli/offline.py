@@ -114,3 +114,32 @@ def compare(
         )
     if unpaired:
         typer.echo(f"Contoured in only one of the two: {plain(', '.join(unpaired))}", err=True)
+
+
+@app.command()
+def dvh(
+    structures: Annotated[Path, typer.Argument(metavar="RS.dcm", help="A structure set.")],
+    dose: Annotated[Path, typer.Argument(metavar="RD.dcm", help="A dose in the same frame of reference.")],
+    as_json: JsonOption = False,
+) -> None:
+    """Each structure's volume and dose figures, in the dose as it is stored."""
+    from interfraction.pipeline.dvh_files import dvh_table
+
+    table = dvh_table(structures, dose)
+    if as_json:
+        print(json.dumps(table, indent=1))
+    else:
+        headings = (
+            "Structure",
+            "Volume (cc)",
+            "Mean (Gy)",
+            "D99%",
+            "D95%",
+            "D5%",
+            "D1%",
+            "D0.03cc",
+            "Outside the grid (cc)",
+        )
+        print_table(headings, ((name, *row.values()) for name, row in table.items()))
+    if cut := [name for name, row in table.items() if row["outside_grid_cc"] > 0.001 * row["volume_cc"]]:
+        typer.echo(f"Partly outside the dose grid, where 0 Gy is counted: {plain(', '.join(cut))}", err=True)

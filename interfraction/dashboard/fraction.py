@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from interfraction.dashboard import resolve_panel, review_panel, synthetic_panel, viewer
+from interfraction.dashboard import dose_panel, resolve_panel, review_panel, synthetic_panel, viewer
 from interfraction.dashboard.acting import download, show_outcome, user, visit
 from interfraction.dashboard.common import (
     asked_for,
@@ -51,6 +51,7 @@ def show() -> None:
                 review.show()
                 show_table(organ_table(result))
                 review.show_exports()
+            dose_panel.show(result)
             _details(result, may_review)
         else:
             is_stuck = scan.state in (State.HELD, State.FAILED)
@@ -70,7 +71,8 @@ def _news(scan_id: int) -> object:
 
 def _news_of(scan: Scan) -> object:
     findings = [row.message for row in scan.result.findings] if scan.result else None
-    return revision_of(scan), scan.reason, findings, [(item.state, item.reason) for item in scan.deliveries]
+    dose = scan.result and scan.result.dose and (scan.result.dose.is_owed, scan.result.dose.made)
+    return revision_of(scan), scan.reason, findings, dose, [(item.state, item.reason) for item in scan.deliveries]
 
 
 def _findings(result: Result) -> None:

@@ -4,6 +4,7 @@ from functools import partial
 
 import streamlit as st
 
+from interfraction.dashboard import dose_panel
 from interfraction.dashboard.acting import download, show_outcome, visit
 from interfraction.dashboard.common import (
     address_of,
@@ -19,7 +20,7 @@ from interfraction.dashboard.common import (
 )
 from interfraction.dashboard.store import database, protocols
 from interfraction.db import Session, views
-from interfraction.db.models import Course, Patient
+from interfraction.db.models import Course, Patient, Result
 from interfraction.db.trends import days_of
 from interfraction.db.worklist import Item, items_of_patient
 from interfraction.protocols.matching import protocol_of
@@ -114,4 +115,7 @@ def _trends(session: Session, course: Course) -> None:
     remark(
         "Each day's last scan; click a point to open it. Volumes are of the approved contours where there are any. "
         "A truncated organ's volume is a lower bound. A day whose registration failed is left out."
+    )
+    dose_panel.show(
+        session.get_one(Result, days[-1].result_id), f"Dose, as of scan day {days[-1].scan_day}", "projected", True
     )

@@ -17,6 +17,7 @@ from interfraction.db.models import Choice, Origin, Scan
 from interfraction.db.worklist import Standing, View, worklist
 from interfraction.dicom_node import correcting, reviewing
 from interfraction.dicom_node.export.folder import export_folder
+from interfraction.dose.goals import RECALCULATE
 from interfraction.errors import InputError
 from interfraction.qa.findings import Severity
 from interfraction.reports.tables import words_of
@@ -150,6 +151,8 @@ class Review:
 
     def _exports(self) -> None:
         peers = [name for name, peer in database().home.settings.peers.items() if peer.port]
+        if any(row.code == RECALCULATE for row in self.result.findings):
+            notice("▲ The dose needs recalculating. Export the synthetic CT to the planning system:", "bad")
         what = "approved" if self.scan.series.truth else "unapproved automatic"
         with st.container(horizontal=True, vertical_alignment="center"):
             if peers:

@@ -158,6 +158,7 @@ class Course(Base):
 
     patient_id: Mapped[int] = owner("patients")
     site: Mapped[str]
+    goals: Mapped[list[Any] | None]  # lines that a person has written in place of the protocol's
 
     patient: Mapped[Patient] = relationship(back_populates="courses")
     plans: Mapped[list["Plan"]] = relationship(back_populates="course", order_by="Plan.id", passive_deletes=True)
@@ -267,6 +268,7 @@ class Result(Base):
     changes: Mapped[list["OrganChange"]] = owned(order_by="OrganChange.id")
     accuracies: Mapped[list["OrganAccuracy"]] = owned(back_populates="result", order_by="OrganAccuracy.id")
     findings: Mapped[list["Finding"]] = owned(order_by="Finding.id")
+    dose: Mapped["DailyDose | None"] = owned(back_populates="result")
 
     @property
     def worst_first(self) -> list["Finding"]:
@@ -321,6 +323,29 @@ class Finding(Base):
     severity: Mapped[int]
     message: Mapped[str]
     organ: Mapped[str | None]
+
+
+class DailyDose(Base):
+    """A result's dose estimate: owed, made, or refused with a reason."""
+
+    __tablename__ = "daily_doses"
+
+    result_id: Mapped[int] = mapped_column(ForeignKey("results.id", ondelete="CASCADE"), unique=True)
+    wanted: Mapped[str]  # a hash of all that it depends on
+    made: Mapped[str | None]  # that hash when it was last worked out
+    is_owed: Mapped[bool] = flag(index=True)
+    claimed_at: Mapped[datetime | None] = mapped_column(Utc)
+    delivered: Mapped[int | None]  # fractions up to the next usable scan; None if its day is none
+    total: Mapped[int | None]  # fractions in the course, by the records
+    is_chained: Mapped[bool] = flag()  # later days build on it
+    is_accumulated: Mapped[bool] = flag()
+    problem: Mapped[str | None]
+    radiation: Mapped[str | None]  # if not photons
+    depth_mm: Mapped[float | None]  # the largest change of water-equivalent depth
+    beam: Mapped[str | None]  # along which
+    record: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+
+    result: Mapped[Result] = relationship(back_populates="dose")
 
 
 class Decision(Base):

@@ -7,6 +7,7 @@ from interfraction.db.columns import now
 from interfraction.db.contours import set_row
 from interfraction.db.database import Database
 from interfraction.db.deliveries import queue_automatic
+from interfraction.db.doses import owe_doses
 from interfraction.db.models import Finding, OrganChange, Origin, Result, State
 from interfraction.db.trends import judge_lasting
 from interfraction.db.work import Job, claimed
@@ -43,6 +44,7 @@ def store_result(database: Database, job: Job, contoured: Contoured, report: dic
         scan.attempts = 0
         if scan.plan:
             judge_lasting(session, scan.plan.course, load_protocols(database.home.protocols).values())
+            owe_doses(session, scan.plan.course)
         if not series.truth:
             queue_automatic(session, database.home.settings, scan, "contoured", "automatic")
         # Reviewed contours may be waiting to be compared with this result.

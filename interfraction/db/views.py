@@ -38,6 +38,7 @@ def _scans() -> Select[Scan]:
             selectinload(Scan.decisions),
             results.selectinload(Result.findings),
             results.selectinload(Result.changes),
+            results.selectinload(Result.dose),
         )
         .order_by(Series.acquired_at, Scan.id)
     )
@@ -128,6 +129,7 @@ def summary_of(fraction: Fraction) -> dict[str, Any]:
 def status_of(scan: Scan, home: Home) -> dict[str, Any]:
     """One item of `status --json`."""
     result, series, fraction = scan.result, scan.series, scan.fraction
+    dose = result and result.dose
     organ_fields = (
         *("role", "volume_cc", "planned_volume_cc", "truncated"),
         *("shift_from_plan_mm", "dice_to_plan", "smbd_to_plan_mm", "hd95_to_plan_mm", "confidence"),
@@ -145,6 +147,7 @@ def status_of(scan: Scan, home: Home) -> dict[str, Any]:
         "state": scan.state,
         "reason": scan.reason,
         "plan_dose": scan.plan_dose and {key: scan.plan_dose[key] for key in ("max_gy", "problem")},
+        "dose": dose and {"is_owed": dose.is_owed, "problem": dose.problem, "depth_change_mm": dose.depth_mm},
         "approved_by": series.truth and series.truth.reviewed_by,
         "decision": scan.decision and scan.decision.choice,
         "deliveries": [

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from sqlalchemy import ColumnElement, and_, or_, select, update
 
 from interfraction.db.columns import now
 from interfraction.db.database import Database, Session
-from interfraction.db.models import Scan, Series, State, StoredObject
+from interfraction.db.models import Plan, Scan, Series, State, StoredObject
 from interfraction.db.personal import best_for
 from interfraction.db.registry import models_of
 
@@ -23,16 +22,22 @@ MOST_ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
+class PlanInputs:
+    ct: tuple[str, ...]
+    structure_set: str
+    organ_choices: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True)
 class Job:
     """One run's claim on a scan, with the archive digests of its inputs."""
 
     scan_id: int
     ticket: str
     cbct: tuple[str, ...]
-    ct: tuple[str, ...]
-    structure_set: str
+    course_id: int
+    plan: PlanInputs
     reg: str | None
-    organ_choices: dict[str, Any]
     same_patient: bool
     models: tuple[Path, ...]  # the personal model and the site's, as far as there are any
 
@@ -102,13 +107,19 @@ def claim(database: Database, scan_id: int) -> Job | None:
             scan_id=scan.id,
             ticket=scan.ticket,
             cbct=_digests(session, scan.series),
-            ct=_digests(session, scan.plan.series),
-            structure_set=scan.plan.structure_set.source.digest,
+            course_id=scan.plan.course_id,
+            plan=plan_inputs(session, scan.plan),
             reg=scan.reg.digest if scan.reg else None,
-            organ_choices=scan.plan.organ_choices,
             same_patient=scan.same_patient,
             models=tuple(models),
         )
+
+
+def plan_inputs(session: Session, plan: Plan) -> PlanInputs:
+    assert plan.structure_set.source
+    return PlanInputs(
+        _digests(session, plan.series), plan.structure_set.source.digest, tuple(plan.organ_choices.items())
+    )
 
 
 def claimed(session: Session, job: Job) -> Scan | None:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import aliased
 
 from interfraction.db.columns import now
 from interfraction.db.database import Session
-from interfraction.db.models import Course, Decision, Finding, Fraction, Patient, Result, Scan, Series, State
+from interfraction.db.models import Course, DailyDose, Decision, Finding, Fraction, Patient, Result, Scan, Series, State
 from interfraction.db.trends import stands
 from interfraction.db.views import fraction_label
 from interfraction.qa.findings import Severity
@@ -107,7 +107,15 @@ def _ranked(items: list[Item]) -> list[Item]:
 def _scans(session: Session, wanted: ColumnElement[bool]) -> list[Item]:
     query = (
         select(
-            *(Scan.id, Scan.state, Scan.reason, Result.id.label("result"), Decision.choice, Series.patient_id),
+            *(
+                Scan.id,
+                Scan.state,
+                Scan.reason,
+                Result.id.label("result"),
+                Decision.choice,
+                DailyDose.is_owed,
+                Series.patient_id,
+            ),
             *(Patient.dicom_id, Patient.name, Series.acquired_at, Series.station),
             *(Fraction.number, Fraction.planned, Fraction.scan_day),
         )
@@ -116,6 +124,7 @@ def _scans(session: Session, wanted: ColumnElement[bool]) -> list[Item]:
         .join(Patient)
         .outerjoin(Fraction, Scan.fraction_id == Fraction.id)
         .outerjoin(Result, stands())
+        .outerjoin(DailyDose, DailyDose.result_id == Result.id)
         .outerjoin(Decision, (Decision.scan_id == Scan.id) & ~Decision.void)
     )
     rows = session.execute(query.where(wanted).order_by(Series.acquired_at.desc()).limit(MOST_SCANS)).all()
@@ -134,9 +143,11 @@ def _item(row: Any, findings: list[tuple[int, str]]) -> Item:
         standing = Standing.REVIEWED
     elif row.result:
         standing = Standing[Severity(findings[0][0]).name] if findings else Standing.WITHIN_LEVELS
+        standing = max(standing, Standing.UNDER_WAY) if row.is_owed else standing
     who = row.patient_id, row.dicom_id, row.name.replace("^", " ").strip()
     reasons = [row.reason] if row.reason else [message for _, message in findings]
     state = row.choice if standing is Standing.REVIEWED else row.state
+    state = "dose" if row.result and standing is Standing.UNDER_WAY else state
     return Item(standing, state, *who, fraction_label(row), row.acquired_at, row.id, row.station, reasons)
 
 

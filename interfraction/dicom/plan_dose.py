@@ -9,6 +9,8 @@ from interfraction.dicom.rtplan import RtPlan
 from interfraction.errors import InputError
 from interfraction.imaging.grid import Volume
 
+NONE_HAS_COME = "No RT Dose has come."
+
 
 def choose_doses(
     doses: Iterable[RtDose], rtplans: Sequence[RtPlan], others: Container[str], named: Sequence[str], frame_uid: str
@@ -16,7 +18,7 @@ def choose_doses(
     """`rtplans` are those on the plan's structure set, `others` the UIDs of the rest, and `named` the scan's."""
     doses = sorted(doses, key=lambda dose: (dose.made_at, dose.uid))
     if not doses:
-        raise InputError("No RT Dose has come.")
+        raise InputError(NONE_HAS_COME)
     known = {rtplan.uid: rtplan for rtplan in rtplans}
     wanted = [uid for uid in named if uid not in others] or list(known)
     doses = [dose for dose in doses if (dose.plan_uid in wanted if wanted else dose.plan_uid not in others)]

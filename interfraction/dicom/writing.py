@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from io import BytesIO
 from pathlib import Path
 
 from pydicom import Dataset, FileMetaDataset, uid
@@ -85,5 +86,10 @@ def as_implicit(dataset: Dataset) -> Dataset:
     return dataset
 
 
-def save(dataset: Dataset, path: Path) -> None:
+def save(dataset: Dataset, path: Path | BytesIO) -> None:
     as_implicit(dataset).save_as(path, enforce_file_format=True)
+
+
+def encoded(dataset: Dataset) -> bytes:
+    save(dataset, content := BytesIO())
+    return content.getvalue()

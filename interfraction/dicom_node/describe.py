@@ -71,6 +71,8 @@ def _add_details(described: Described, header: Header, dataset: Dataset) -> None
             details["frames"] = [asdict(frame) for frame in read_reg(dataset).frames]
         case Kind.PLAN:
             details["plan"] = asdict(read_rtplan(dataset))
+        case Kind.DOSE if header.is_ours:
+            described.unused = "One of our own accumulated doses, which is never used as a plan's."
         case Kind.DOSE if not has_grid(dataset):
             described.unused = "An RT Dose with no dose grid."
         case Kind.DOSE:

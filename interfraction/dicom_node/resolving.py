@@ -63,6 +63,8 @@ def resolve(
         record(session, by or getpass.getuser(), Action.RESOLVED, scan, detail[0].upper() + detail[1:])
         if scan.state in (State.HELD, State.FAILED):
             scan.inputs = None
+        if scan.result and scan.result.dose and scan.result.dose.problem:
+            scan.result.dose.made = None
         patient_id = scan.series.patient_id
     settle(database, patient_id, protocols, None, {series.uid for series in spoilt})
 

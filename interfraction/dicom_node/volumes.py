@@ -1,11 +1,14 @@
 """The images that go with a result, each placed in the scan's frame."""
 
 import json
+from collections.abc import Iterable
 
 import numpy as np
 
 from interfraction.db.models import Result, Series
 from interfraction.dicom.files import read_file
+from interfraction.dicom.plan_dose import add_doses
+from interfraction.dicom.rtdose import read_rtdose
 from interfraction.dicom.series import read_series
 from interfraction.dicom_node.archive import read_archived
 from interfraction.errors import InputError
@@ -20,14 +23,20 @@ def image_of(home: Home, result: Result, name: str) -> Volume:
         return archived(home, scan.series)
     if name == "sct":
         return synthetic_ct(home, result.folder)
-    if name == "plan" and scan.plan:
-        planned = archived(home, scan.plan.series)
+    if name in ("plan", "dose") and scan.plan and (name == "plan" or (result.dose and result.dose.record)):
+        planned = (
+            archived(home, scan.plan.series) if name == "plan" else plan_dose(home, (scan.plan_dose or {})["digests"])
+        )
         return Volume(planned.array, planned.grid.moved(np.linalg.inv(match_of(home, result.folder))))
     raise InputError("The scan has no such image.")
 
 
 def archived(home: Home, series: Series) -> Volume:
     return read_series(read_archived(home, digest) for digest in series.stack).volume
+
+
+def plan_dose(home: Home, digests: Iterable[str]) -> Volume:
+    return add_doses(read_rtdose(read_archived(home, digest))[1] for digest in digests)
 
 
 def synthetic_ct(home: Home, folder: str) -> Volume:

@@ -11,23 +11,23 @@ from pathlib import Path
 
 import torch
 
-from interfraction.db import Database, DatabaseError, work
+from interfraction.db import Database, DatabaseError, doses, work
 from interfraction.db.models import State
 from interfraction.db.results import store_result
 from interfraction.dicom.reg import read_reg
-from interfraction.dicom.rtstruct import read_rtstruct
 from interfraction.dicom.series import read_series
 from interfraction.dicom_node.archive import read_archived
 from interfraction.durable import sync_tree
 from interfraction.errors import InputError, log_fault
+from interfraction.flows.dose_run import work_off
+from interfraction.flows.plans import prepared
 from interfraction.imaging.device import pick_device
 from interfraction.pipeline import stages
 from interfraction.pipeline.engines import Engine, Method, engine_of, site_engines
 from interfraction.pipeline.hybrid import shapes_to_carry
+from interfraction.pipeline.layout import DEFORMATION
 from interfraction.pipeline.outputs import write_result
-from interfraction.pipeline.plan import Plan, prepare_plan
 from interfraction.pipeline.synthetic import Synthetic
-from interfraction.protocols import load_protocols
 from interfraction.qa.findings import Finding, Severity
 from interfraction.settings import Home
 
@@ -49,6 +49,7 @@ class FractionRun:
             "synthesise": self._synthesise,
             "contour": self._contour,
             "store": self._store,
+            "dose": self._dose,
         }
         self.steps = tuple(self._steps)
 
@@ -83,7 +84,7 @@ class FractionRun:
 
     def _align(self) -> None:
         job, home = self.job, self.database.home
-        plan = _plan(home, job.ct, job.structure_set, tuple(job.organ_choices.items()))
+        plan = prepared(home, job.plan)
         regs = [read_reg(read_archived(home, job.reg))] if job.reg else []
         cbct = read_series(read_archived(home, digest) for digest in job.cbct)
         engine, self._findings = engines(home).get(plan.protocol.site), ()
@@ -108,12 +109,18 @@ class FractionRun:
         folder = self.database.home.results / self.job.ticket
         try:
             report = write_result(self._aligned, self._synthetic, self._contoured, folder)
+            self._aligned.deformation.save(folder / DEFORMATION)
             sync_tree(folder)
         except OSError:
             shutil.rmtree(folder, ignore_errors=True)
             raise
         if not store_result(self.database, self.job, self._contoured, report):
             shutil.rmtree(folder, ignore_errors=True)
+
+    def _dose(self) -> None:
+        """While more of the course is waiting, as after an import, the last scan's run does it all in order."""
+        if self.job.course_id in doses.courses_owed(self.database):
+            work_off(self.database, self.job.course_id, {self.job.ticket: self._synthetic.volume})
 
 
 @lru_cache(maxsize=1)
@@ -124,10 +131,3 @@ def engines(home: Home) -> dict[str, Engine]:
 @lru_cache(maxsize=2)
 def _hybrid(models: tuple[Path, ...], device: torch.device) -> Engine:
     return engine_of(Method.DEFORMABLE, models, device, hybrid=True)
-
-
-@lru_cache(maxsize=2)
-def _plan(home: Home, ct: tuple[str, ...], structure_set: str, choices: tuple[tuple[str, str], ...]) -> Plan:
-    series = read_series(read_archived(home, digest) for digest in ct)
-    rtstruct, protocols = read_rtstruct(read_archived(home, structure_set)), load_protocols(home.protocols).values()
-    return prepare_plan(series, rtstruct, protocols, pick_device(home.settings.device), dict(choices))

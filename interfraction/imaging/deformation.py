@@ -1,6 +1,7 @@
 """The map from a day's scan to the planning CT."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -30,6 +31,15 @@ class Deformation:
         for _ in range(halvings):
             flow = flow.plus(flow.warp(flow.field_mm, grid, grid))
         return flow
+
+    @classmethod
+    def load(cls, path: Path, device: torch.device) -> Self:
+        with np.load(path) as stored:
+            field_mm = stored["field_mm"]
+            return cls(stored["rigid"], tensor(field_mm, device), Grid(field_mm.shape[1:], stored["affine"]))
+
+    def save(self, path: Path) -> None:
+        np.savez(path, rigid=self.rigid, field_mm=self.field_mm.half().cpu().numpy(), affine=self.grid.affine)
 
     @property
     def rigid_part(self) -> Self:

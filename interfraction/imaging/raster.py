@@ -41,7 +41,8 @@ def slabs(planes_mm: Array, image_pitch_mm: float, slab_mm: float | None = None)
     return planes_mm - np.where(below > 0, below, end_cap), planes_mm + np.where(above > 0, above, end_cap)
 
 
-def _rasterise(structure: Structure, grid: Grid, partial: bool) -> Volume:
+def filled_planes(structure: Structure, grid: Grid, partial: bool) -> tuple[Array, Array, Array, Array, Grid]:
+    """Each plane's pixels; its height, and its slab's two ends, in mm from the grid's first slice; and their window."""
     points = np.concatenate(structure.contours)
     if np.ptp(points, axis=0).max() > LARGEST_SPAN_MM:
         raise InputError(f"Structure {structure.name!r} spans more than {LARGEST_SPAN_MM:.0f} mm; correct it.")
@@ -57,17 +58,22 @@ def _rasterise(structure: Structure, grid: Grid, partial: bool) -> Volume:
     ordered = np.sort(heights_mm)
     planes_mm = ordered[np.diff(ordered, prepend=-np.inf) > SAME_PLANE_MM]
     plane_of = np.searchsorted(planes_mm, heights_mm, side="right") - 1
-    low, high = (edge / pitch_mm for edge in slabs(planes_mm, pitch_mm, structure.slab_mm))
+    low_mm, high_mm = slabs(planes_mm, pitch_mm, structure.slab_mm)
 
     # One empty voxel all round lets the window be interpolated and traced.
-    start = np.floor([*index[:, :2].min(0), low[0] + 0.5]) - 1
-    window = grid.window(start, np.ceil([*index[:, :2].max(0), high[-1] - 0.5]) + 2)
+    start = np.floor([*index[:, :2].min(0), low_mm[0] / pitch_mm + 0.5]) - 1
+    window = grid.window(start, np.ceil([*index[:, :2].max(0), high_mm[-1] / pitch_mm - 0.5]) + 2)
     following = np.arange(1, len(points) + 1)
     following[starts + counts - 1] = starts
     xy = index[:, :2] - start[:2]
     planes = _fill(xy, xy[following], np.repeat(plane_of, counts), (len(planes_mm), *window.shape[1:]), partial)
+    return planes, planes_mm, low_mm, high_mm, window
 
-    z = start[2] + np.arange(window.shape[0])[:, None]
+
+def _rasterise(structure: Structure, grid: Grid, partial: bool) -> Volume:
+    planes, _, low_mm, high_mm, window = filled_planes(structure, grid, partial)
+    low, high = low_mm / grid.spacing_mm[2], high_mm / grid.spacing_mm[2]
+    z = grid.offset_of(window)[2] + np.arange(window.shape[0])[:, None]
     if partial:
         weights = np.clip(np.minimum(z + 0.5, high) - np.maximum(z - 0.5, low), 0, 1)
     else:

@@ -82,7 +82,8 @@ class Folder:
         """The highest dose of the plan, or why it has no dose. Contours do not depend on it."""
         try:
             rtplans = [read_rtplan(dataset) for _, dataset in self.others[Kind.PLAN]]
-            doses = dict(read_rtdose(dataset) for _, dataset in self.others[Kind.DOSE] if has_grid(dataset))
+            given = [dataset for _, dataset in self.others[Kind.DOSE] if not read_header(dataset).is_ours]
+            doses = dict(map(read_rtdose, filter(has_grid, given)))
             own = [rtplan for rtplan in rtplans if rtplan.structure_set_uid == rtstruct.header.uid]
             others = {rtplan.uid for rtplan in rtplans if rtplan not in own}
             chosen = choose_doses(doses, own, others, named_plans, rtstruct.structures.frame_uid)

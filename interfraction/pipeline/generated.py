@@ -20,6 +20,7 @@ from interfraction.imaging.grid import AIR_HU, Array, Grid, Volume
 from interfraction.imaging.resample import blur, resample
 from interfraction.imaging.structures import Structure
 from interfraction.imaging.trace import trace
+from interfraction.pipeline.generated_plan import plan_and_dose
 from interfraction.simulation.canvas import GUT, Anatomy
 from interfraction.simulation.days import another_day, generate_patient, random_day, with_gas
 from interfraction.simulation.scanners import Imager, in_view, scan_cbct, scan_ct
@@ -68,9 +69,14 @@ class GeneratedCourse:
         scan = scan_ct(with_gas(self._anatomy, self._random), self._random)
         self._ct = self._write_scan(scan, "Simulated CT", planned_at, self.plan)
         grid, shares = self._anatomy.grid, self._anatomy.structures
-        if TARGETS[site] in shares:
+        if TARGETS.get(site) in shares:
             shares = shares | {"PTV": (blur(shares[TARGETS[site]], grid, 4) * 6).clamp(max=1)}
-        self._write_contours(shares, grid, self._ct, "Plan", self.plan / "RS.dcm")
+        rtstruct = self._write_contours(shares, grid, self._ct, "Plan", self.plan / "RS.dcm")
+        if TARGETS.get(site) in shares:
+            made = plan_and_dose(site, self._anatomy, TARGETS[site], self._ct.attributes, rtstruct)
+            for dataset, name in zip(made, ("RP.dcm", "RD.dcm"), strict=True):
+                dataset.Manufacturer = dataset.ManufacturerModelName = MAKER
+                save(dataset, self.plan / name)
 
     def day(
         self,
@@ -119,7 +125,9 @@ class GeneratedCourse:
         write_series(scan, template, folder)
         return read_series(map(read_file, folder.glob("CT*.dcm")))
 
-    def _write_contours(self, shares: Mapping[str, Tensor], grid: Grid, series: Series, label: str, path: Path) -> None:
+    def _write_contours(
+        self, shares: Mapping[str, Tensor], grid: Grid, series: Series, label: str, path: Path
+    ) -> Dataset:
         grid = replace(grid, frame_uid=series.volume.grid.frame_uid)
         structures = [
             trace(
@@ -132,6 +140,7 @@ class GeneratedCourse:
         dataset = build_rtstruct(structures, series, label, "Simulated")
         dataset.Manufacturer = dataset.ManufacturerModelName = MAKER
         save(dataset, path)
+        return dataset
 
     def _reg(self, cbct: Series, scan_to_plan: Array, made_at: datetime) -> Dataset:
         def registration(series: Series, matrix: Array) -> Dataset:

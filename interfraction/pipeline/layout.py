@@ -5,6 +5,7 @@ from collections.abc import Iterable
 RTSTRUCT = "RS.dcm"
 SCT = "sct"
 REPORT = "report.json"
+DEFORMATION = "deformation.npz"
 SIMULATED = "SIM-"  # begins the ID of a patient from `simulate`
 
 

@@ -1,12 +1,14 @@
 """The protocol file format."""
 
+import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from interfraction.errors import SettingsError
+from interfraction.protocols.goals import DEFAULT, TARGET, Goal, parse_goal
 
 Levels = tuple[float, float]  # warning, action
 
@@ -21,6 +23,7 @@ class Organ:
     airless: bool = False  # whether it never holds gas
     fills: bool = False  # whether it fills and empties, so that a network may steer the deformation by it
     is_target: bool = False
+    is_gut: bool = False  # deformation is unreliable in it, and a breach of its dose limit alerts at once
     volume_loss_percent: Levels | None = None
     volume_gain_percent: Levels | None = None
     shift_mm: Levels | None = None
@@ -35,8 +38,14 @@ class Protocol:
     stiffness: float = 1.0
     outline_mm: float = 10.0  # the change of the body outline that warns
     lasting_days: tuple[int, int] = (3, 5)  # past an action level on so many of the last so many scan days
+    depth_mm: float = 8.0  # the change of water-equivalent depth that asks for a recalculation
     target: Organ = field(default_factory=Organ)  # for any GTV or CTV
     organs: dict[str, Organ] = field(default_factory=dict)
+    goals: tuple[tuple[range | None, Goal], ...] = ()  # each with the numbers of fractions that it is for
+
+    def goals_for(self, fractions: int | None) -> list[Goal]:
+        own = [goal for counts, goal in self.goals if counts is None or fractions in counts]
+        return own if any(goal.relation == "within" for goal in own) else [parse_goal(DEFAULT), *own]
 
     def levels_of(self, name: str, role: str) -> Organ:
         return self.target if role == "target" else self.organs.get(name, Organ())
@@ -59,6 +68,7 @@ _ORGAN_KEYS: dict[str, Rule] = {
     "mobile": (lambda v: isinstance(v, bool), "true or false"),
     "airless": (lambda v: isinstance(v, bool), "true or false"),
     "fills": (lambda v: isinstance(v, bool), "true or false"),
+    "is_gut": (lambda v: isinstance(v, bool), "true or false"),
     "is_target": (lambda v: isinstance(v, bool), "true or false"),
     "volume_loss_percent": _LEVELS,
     "volume_gain_percent": _LEVELS,
@@ -70,6 +80,8 @@ _PROTOCOL_KEYS: dict[str, Rule] = {
     "body_parts": _NAMES,
     "stiffness": _STIFFNESS,
     "outline_mm": (lambda v: isinstance(v, int | float) and 3 <= v <= 100, "a number from 3 to 100"),
+    "depth_mm": (lambda v: isinstance(v, int | float) and 1 <= v <= 100, "a number from 1 to 100"),
+    "goals": _TABLE,
     "lasting_days": (lambda v: _list_of(v, int, 2) and 1 < v[0] <= v[1], "[days, of days], such as [3, 5]"),
     "target": _TABLE,
     "organs": _TABLE,
@@ -92,9 +104,25 @@ def _read(path: Path) -> Protocol:
         if not table.get("recognised_by") or not set(table["recognised_by"]) <= set(organs):
             raise ValueError("recognised_by must name at least one of the protocol's organs, and nothing else")
         target = Organ(**_checked(table.pop("target", {}), _ORGAN_KEYS, "target."))
+        table["goals"] = tuple(_goals(table.get("goals", {}), organs))
         return Protocol(path.stem, table.pop("label", path.stem), target=target, organs=organs, **table)
     except (OSError, ValueError) as error:
         raise SettingsError(f"{path}: {error}.") from error
+
+
+def _goals(table: dict[str, Any], organs: Iterable[str]) -> Iterator[tuple[range | None, Goal]]:
+    known = {name.casefold() for name in (TARGET, *organs)}
+    for key, lines in table.items():
+        counts = re.fullmatch(r"any|([1-9]\d?)(?:-([1-9]\d?))?", key)
+        span = range(int(counts[1]), int(counts[2] or counts[1]) + 1) if counts and counts[1] else None
+        if not (counts and _list_of(lines, str)) or span == range(0):
+            raise ValueError(
+                f'goals.{key} must be a list of goals, under a number of fractions such as 5, "25-30" or any'
+            )
+        for goal in map(parse_goal, lines):
+            if strays := [name for name in goal.organs if name.casefold() not in known]:
+                raise ValueError(f"goals.{key} names {strays[0]!r}, which is neither Target nor one of the organs")
+            yield span, goal
 
 
 def _checked(table: Any, rules: dict[str, Rule], prefix: str) -> dict[str, Any]:

@@ -28,8 +28,8 @@ class Working:
         return Working(self.hu[part].contiguous(), self.body[part].contiguous(), window)
 
     @classmethod
-    def of_planning_ct(cls, ct: Volume, device: torch.device) -> "Working":
-        hu, grid = _shrunk(ct, device)
+    def of_planning_ct(cls, ct: Volume, device: torch.device, voxel_mm: float = WORKING_MM) -> "Working":
+        hu, grid = _shrunk(ct, device, voxel_mm)
         body = body_of(hu > -450, grid)
         if not body.any():
             raise InputError("The planning CT shows no patient; send it again.")
@@ -56,5 +56,5 @@ class WorkingCbct(Working):
         return cls(part.hu, part.body, part.grid, field_of_view, field_of_view.depth_mm(part.grid, device), reading_hu)
 
 
-def _shrunk(volume: Volume, device: torch.device) -> tuple[Tensor, Grid]:
-    return shrunk(volume, (WORKING_MM, WORKING_MM, max(WORKING_MM, volume.grid.spacing_mm[2])), device)
+def _shrunk(volume: Volume, device: torch.device, voxel_mm: float = WORKING_MM) -> tuple[Tensor, Grid]:
+    return shrunk(volume, (voxel_mm, voxel_mm, max(voxel_mm, volume.grid.spacing_mm[2])), device)

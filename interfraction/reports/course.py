@@ -8,6 +8,7 @@ from interfraction import __version__
 from interfraction.db import Database, Session, views
 from interfraction.db.columns import now
 from interfraction.db.contours import structures_of
+from interfraction.db.goals import rows_of
 from interfraction.db.models import DEMO_PREFIX, Course, Result, Scan
 from interfraction.db.trends import days_of
 from interfraction.db.worklist import items_of_patient
@@ -17,8 +18,9 @@ from interfraction.pipeline.layout import SIMULATED
 from interfraction.protocols import Protocol, Role, load_protocols
 from interfraction.protocols.matching import protocol_of
 from interfraction.qa.findings import Severity
+from interfraction.reports.dose import explanation, goal_table
 from interfraction.reports.pdf import Document
-from interfraction.reports.pictures import scan_picture, trend_picture
+from interfraction.reports.pictures import dvh_picture, scan_picture, trend_picture
 from interfraction.reports.tables import MATCHES, Table, organ_table, state_words, words_of
 from interfraction.reports.trends import COLUMNS, Measure, panels
 from interfraction.settings import Home
@@ -63,6 +65,7 @@ def _course(document: Document, home: Home, session: Session, course: Course, pr
     _scan(document, home, results[-1], "Latest")
     if worst is not results[-1]:
         _scan(document, home, worst, "With most findings")
+    _dose(document, results[-1], protocol)
     for measure in Measure:
         shown = panels(days, protocol, measure)
         for start in range(0, len(shown), PANELS_A_PICTURE):
@@ -88,6 +91,18 @@ def _scan(document: Document, home: Home, result: Result, words: str) -> None:
         f"Alignment: {MATCHES[result.match_source]}. Engine: {result.engine}."
     )
     document.table(organ_table(result))
+
+
+def _dose(document: Document, result: Result, protocol: Protocol) -> None:
+    document.heading("Dose, as of the latest scan")
+    dose = result.dose
+    if dose and not dose.is_owed and (judged := rows_of(dose, protocol)):
+        goals = goal_table(judged[1])
+        document.table(goals, (1.3, 2.3, *[1.1] * (len(goals.headings) - 3), 1.5))
+        document.text(explanation(judged[0], dose))
+        document.picture(dvh_picture(judged[0], protocol))
+    else:
+        document.text(f"No dose. {dose.problem}" if dose and not dose.is_owed else "It has not been worked out yet.")
 
 
 def _reviews(document: Document, scans: Sequence[Scan]) -> None:

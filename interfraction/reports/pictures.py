@@ -10,9 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from interfraction.dose.dvh import SHARES
+from interfraction.dose.record import DoseRecord
 from interfraction.imaging.grid import Array, Volume, tissue_level
 from interfraction.imaging.raster import occupancy_of
 from interfraction.imaging.structures import Structure
+from interfraction.protocols import Protocol
+from interfraction.reports.dose import curves
 from interfraction.reports.figures import BLUE, GREY
 from interfraction.reports.trends import COLUMNS, LINES, TRUNCATED, Measure, Panel
 
@@ -67,6 +71,30 @@ def label_axes(axes: Axes, title: str, across: str, up: str) -> None:
     axes.tick_params(labelsize=6.5, length=2, pad=1)
 
 
+def dvh_picture(record: DoseRecord, protocol: Protocol) -> bytes:
+    figure, keys = Figure((WIDTH_INCHES, 2.4)), {}
+    for k, kind in enumerate(("today", "projected")[: 1 + bool(record.delivered)]):
+        axes = figure.add_axes((0.06 + 0.5 * k, 0.28, 0.43, 0.63), ylim=(0, 102))
+        for name, colour, shown, dvh in curves(record, protocol, ("planned", kind)):
+            axes.plot(
+                [*dvh.doses_gy, 0], [*100 * SHARES, 100], "-" if shown == kind else ":", color=colour, linewidth=0.9
+            )
+            keys[name] = colour
+        label_axes(axes, f"{kind.capitalize()} (solid) and planned (dotted)", "Dose (Gy)", "Volume (%)")
+        axes.set_xlim(left=0)
+    _legend(figure, keys)
+    return png(figure)
+
+
+def _legend(figure: Figure, colours: dict[str, str]) -> None:
+    keys = [Line2D([], [], color=colour) for colour in colours.values()]
+    legend = figure.legend(
+        keys, list(colours), loc="lower center", ncols=7, fontsize=6.5, frameon=False, borderaxespad=0
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+
+
 def scan_picture(cbct: Volume, today: Sequence[Structure], planned: Sequence[Structure], through: Array) -> bytes:
     """Three views through a point. Today's contours are solid, and the plan's dotted."""
     grid, level = cbct.grid, tissue_level(cbct.array)
@@ -101,12 +129,7 @@ def scan_picture(cbct: Volume, today: Sequence[Structure], planned: Sequence[Str
         axes.set_aspect(down_mm / across_mm, "datalim")
         for x, y, words in ((0.02, 0.94, name), (0.01, 0.5, sides[0]), (0.96, 0.5, sides[1])):
             axes.text(x, y, words, color="white", fontsize=6.5, transform=axes.transAxes)
-    keys = [Line2D([], [], color=_colour(item)) for item in today]
-    legend = figure.legend(
-        keys, [item.name for item in today], loc="lower center", ncols=7, fontsize=6.5, frameon=False, borderaxespad=0
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    _legend(figure, {item.name: _colour(item) for item in today})
     return png(figure)
 
 

@@ -58,7 +58,9 @@ def back_up(database: Database, target: Path, track: Track = iter) -> tuple[int,
                 for file in filter(Path.is_file, (path, *path.rglob("*"))):
                     # A bundle that is being written lies in a hidden folder, and is renamed when it is whole.
                     if not (file.parent.name.startswith(".") and file.is_relative_to(home.models)):
-                        backup.write(file, file.relative_to(home.path))
+                        # A sum of doses may be replaced meanwhile. One that is missing is worked out again.
+                        with suppress(*[FileNotFoundError] * (file.suffix == ".npz")):
+                            backup.write(file, file.relative_to(home.path))
             about = {"format": FORMAT, "version": __version__, "made_at": now().isoformat()}
             backup.writestr(MANIFEST, json.dumps(about))
             count = len(backup.namelist())

@@ -1,4 +1,4 @@
-"""The demo: two generated courses, sent to the running node."""
+"""The demo: three generated courses, sent to the running node."""
 
 import tempfile
 import time
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from interfraction.db import Database, views
+from interfraction.db import Database, doses, views
 from interfraction.db.erase import erase_patient
 from interfraction.db.models import DEMO_PREFIX, Choice, Scan, State
 from interfraction.dicom.files import find_files, read_file
@@ -21,23 +21,29 @@ from interfraction.pipeline.generated import GeneratedCourse
 from interfraction.service.supervisor import Services
 from interfraction.settings import LOOPBACK, Peer
 
-# Each day's organ volumes against the plan's: a bladder that is filled less and less, and a stomach that grows.
-COURSES = {
-    "pelvis": [
-        {"Bladder": bladder, "Rectum": rectum}
-        for bladder, rectum in (
-            (1.1, 1),
-            (0.95, 1.15),
-            (1, 0.85),
-            (0.8, 1.1),
-            (0.7, 0.95),
-            (0.55, 1.2),
-            (0.45, 1),
-            (0.35, 1.1),
-        )
-    ],
-    "pancreas": [{"Stomach": stomach} for stomach in (1.0, 0.85, 1.2, 1.45, 1.9)],
-}
+# Each day's organ volumes against the plan's, and its change of weight in mm.
+COURSES: list[tuple[str, list[tuple[dict[str, float], float]]]] = [
+    # A bladder that is filled less and less.
+    (
+        "pelvis",
+        [
+            ({"Bladder": bladder, "Rectum": rectum}, 0)
+            for bladder, rectum in zip(
+                (1.1, 0.95, 1, 0.8, 0.7, 0.45, 0.42, 0.35), (1, 1.15, 0.85, 1.1, 0.95, 1.2, 1, 1.1), strict=True
+            )
+        ],
+    ),
+    # A stomach that grows.
+    ("pancreas", [({"Stomach": stomach}, 0) for stomach in (1.0, 0.85, 1.2, 1.45, 1.9)]),
+    # A patient who loses weight, and needs a replan.
+    (
+        "pelvis",
+        [
+            ({"Bladder": 1, "Rectum": rectum}, weight_mm)
+            for rectum, weight_mm in ((1, -3), (1.1, -13), (1.2, -15), (1.3, -17))
+        ],
+    ),
+]
 REVIEWED_DAYS = (1, 2, 3, 5, 7)
 
 
@@ -45,7 +51,7 @@ def play_demo(services: Services, bar: Progress) -> None:
     """Send each course's plan and days, the last of them today, and wait for the results."""
     home, now = services.home, datetime.now()
     database, node = Database(home), home.settings.node
-    total = sum(map(len, COURSES.values()))
+    total = sum(len(days) for _, days in COURSES)
 
     def deliver(folder: Path) -> None:
         ourselves = Peer(ae_title=node.ae_title, host=LOOPBACK, port=node.port)
@@ -57,26 +63,26 @@ def play_demo(services: Services, bar: Progress) -> None:
             return sum(scan.state in (State.DONE, State.FAILED, State.HELD) and scan.series.is_cbct for scan in scans)
 
     with tempfile.TemporaryDirectory(dir=home.run) as scratch:
-        courses = {}
-        for seed, site in enumerate(COURSES):
+        courses = []
+        for seed, (site, _) in enumerate(COURSES):
             patient_id = f"{DEMO_PREFIX}{seed + 1}"
             with suppress(InputError):
                 erase_patient(database, patient_id, "demo")
-            courses[site] = GeneratedCourse(site, patient_id, seed, now - timedelta(days=20), Path(scratch) / site)
+            courses.append(GeneratedCourse(site, patient_id, seed, now - timedelta(days=20), Path(scratch) / str(seed)))
         services.wait_until_ready(with_link=True)
         with bar:
             sent, finished = (bar.add_task(words, total=total) for words in ("Scans sent", "Scans contoured"))
-            for site, course in courses.items():
+            for course, (site, days) in zip(courses, COURSES, strict=True):
                 deliver(course.plan)
-                for number, fillings in enumerate(COURSES[site], start=1):
-                    acquired_at = now - timedelta(days=len(COURSES[site]) - number)
-                    day = course.day(f"fx{number}", acquired_at, fillings, with_reg=site == "pelvis")
+                for number, (fillings, weight_mm) in enumerate(days, start=1):
+                    acquired_at = now - timedelta(days=len(days) - number)
+                    day = course.day(f"fx{number}", acquired_at, fillings, site == "pelvis", weight_mm)
                     deliver(day.cbct)
                     if number in REVIEWED_DAYS:
                         import_files(database, [day.truth], reviewed_by="simulation")
                     bar.advance(sent)
                     bar.update(finished, completed=count_finished())
-            while (count := count_finished()) < total:
+            while (count := count_finished()) < total or doses.any_owed(database):
                 bar.update(finished, completed=count)
                 services.revive()
                 time.sleep(0.5)

@@ -46,11 +46,16 @@ def test_a_database_of_the_first_schema_opens_whole_and_gains_its_doses_and_reco
         (first := MetaData()).reflect(connection)
         for table in (table for table in first.sorted_tables if rows.get(table.name)):
             session.execute(insert(table), [{c.name: row[c.name] for c in table.c} for row in rows[table.name]])
+            if connection.dialect.name == "postgresql":
+                session.execute(text(f"SELECT setval('{table.name}_id_seq', 10000)"))
+    for name in ("deformation.npz", "dose-*.npz"):
+        next(clinic.home.results.glob(f"*/{name}")).unlink()
     Database(clinic.home)
     for organ in scan["organs"].values():
         organ["confidence"] = None  # which that release did not store
     assert clinic.status()[0]["organs"] == scan["organs"]
     clinic.take()
+    clinic.work()
     assert (clinic.status(), clinic.set_aside()) == ([scan | {"deliveries": []}], [])
     assert (scan["fraction"], scan["plan_dose"]["max_gy"]) == (3, pytest.approx(68))
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from interfraction.db import Database, views, work
+from interfraction.db import Database, doses, views, work
 from interfraction.db.columns import now
 from interfraction.db.models import Patient
 from interfraction.dicom.files import find_files
@@ -21,6 +21,7 @@ from interfraction.dicom_node.clerk import Clerk
 from interfraction.dicom_node.importing import import_files
 from interfraction.dicom_node.linking import settle
 from interfraction.dicom_node.scu import send
+from interfraction.flows.dose_run import work_off
 from interfraction.flows.fraction_run import FractionRun
 from interfraction.pipeline.standalone import contour_folder
 from interfraction.protocols import load_protocols
@@ -81,6 +82,8 @@ class Clinic:
             run = FractionRun(self.database, work.claim(self.database, scan_id))
             all(map(run.attempt, run.steps))
         self.go_quiet()
+        for course_id in doses.courses_owed(self.database):
+            work_off(self.database, course_id)
         return self.status()
 
     def status(self):
@@ -124,7 +127,14 @@ class Service(Clinic):
 
     def finished(self, series_uid):
         def look():
-            return next((s for s in self.status() if s["series_uid"] == series_uid and s["state"] == "done"), None)
+            return next(
+                (
+                    s
+                    for s in self.status()
+                    if s["series_uid"] == series_uid and s["state"] == "done" and not s["dose"]["is_owed"]
+                ),
+                None,
+            )
 
         return eventually(look)
 

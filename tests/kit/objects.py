@@ -178,6 +178,16 @@ def rtplan(structure_set, fractions=20, beams=(1, 2), sop_class=uid.RTPlanStorag
     return new_object(sop_class, "RTPLAN", structure_set, RTPlanLabel=label, **attributes)
 
 
+def beam(number, *gantries, couch=0, direction="NONE", radiation="PHOTON"):
+    points = [
+        item(GantryAngle=angle, CumulativeMetersetWeight=k) for k, angle in enumerate(gantries * (2 // len(gantries)))
+    ]
+    points[0].update(
+        {"GantryRotationDirection": direction, "PatientSupportAngle": couch, "IsocenterPosition": [-4, 6, -22]}
+    )
+    return item(BeamNumber=number, RadiationType=radiation, ControlPointSequence=points)
+
+
 def record(plan, day, number, planned=20, delivery="TREATMENT"):
     beam = item(CurrentFractionNumber=number, TreatmentDeliveryType=delivery, DeliveredPrimaryMeterset=100)
     attributes = {"TreatmentSessionBeamSequence": [beam], "ReferencedRTPlanSequence": [reference(plan)]}
@@ -190,12 +200,15 @@ def dose_gy(points):
     return 50 + points @ (0.1, 0.2, 0.3)
 
 
-def rtdose(ct, plan, share=1.0, summation="PLAN", beam=None, group=1, position="HFS", offsets=None, absolute=False):
+def rtdose(
+    ct, plan, share=1.0, summation="PLAN", beam=None, group=1, position="HFS", offsets=None, absolute=False, size=1
+):
     across, down = np.reshape(POSITIONS[position], (2, 3))
     normal, offsets = np.cross(across, down), np.arange(0, 61, 10) if offsets is None else np.array(offsets)
     origin = -30 * (across + down + normal * np.sign(offsets[-1]))
+    origin, offsets = origin * size, offsets * size
     frames, rows, columns = np.indices((len(offsets), 11, 13))[..., None]
-    points = origin + offsets[frames] * normal + rows * 6 * down + columns * 5 * across
+    points = origin + offsets[frames] * normal + (rows * 6 * down + columns * 5 * across) * size
     named = reference(plan)
     if summation != "PLAN":
         beams = {"ReferencedBeamSequence": [item(ReferencedBeamNumber=beam)]} if beam else {}
@@ -207,7 +220,7 @@ def rtdose(ct, plan, share=1.0, summation="PLAN", beam=None, group=1, position="
         FrameOfReferenceUID=ct[0].FrameOfReferenceUID,
         ImagePositionPatient=decimals(origin),
         ImageOrientationPatient=decimals([across, down]),
-        PixelSpacing=[6, 5],
+        PixelSpacing=[6 * size, 5 * size],
         GridFrameOffsetVector=decimals(origin[2] + offsets * normal[2] if absolute else offsets),
         NumberOfFrames=len(offsets),
         Rows=11,

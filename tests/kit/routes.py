@@ -8,6 +8,7 @@ from interfraction.db import views
 from interfraction.dicom.files import read_file
 from interfraction.dicom.rtstruct import read_rtstruct
 from interfraction.dicom_node.scp import listen
+from interfraction.dose import goals
 from interfraction.pipeline.folders import Folder
 from interfraction.qa.metrics import volume_and_centroid
 from tests.kit.clinic import Clinic, contour
@@ -44,7 +45,7 @@ def through_every_route(case, folder, storescu_options=None):
     assert _inputs(node) == _inputs(imported)
     (scan,) = node.work()
     assert (scan["state"], scan["match"], scan["plan_dose"]) == ("done", report["match"]["source"], report["plan_dose"])
-    assert scan["findings"] == report["findings"]
+    assert [row for row in scan["findings"] if row["code"] not in goals.CODES] == report["findings"]
     volumes_cc = {name: organ["volume_cc"] for name, organ in report["organs"].items()}
     assert {name: organ["volume_cc"] for name, organ in scan["organs"].items()} == volumes_cc
     grid, drawn = Folder.read(sent[0]).series().volume.grid, read_rtstruct(read_file(out / "RS.dcm")).structures

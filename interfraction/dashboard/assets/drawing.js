@@ -115,7 +115,7 @@ function writeSides(pen, { name, sides }, width, height, dose) {
   pen.textAlign = "left";
   pen.fillText(name, 6, 10);
   if (dose && name === "Axial") {
-    pen.fillText("Planned dose, placed by the match: not a recalculation", 6, 27);
+    pen.fillText(`Planned dose, not a recalculation${dose.isMatched ? "" : "; assumes an ideal couch shift"}`, 6, 27);
     ISODOSES.forEach(([share, ...colour], n) => {
       pen.fillStyle = `rgb(${colour})`;
       pen.fillText(`■ ≥ ${(share * dose.reference).toFixed(1)} Gy`, 6, 44 + 15 * n);

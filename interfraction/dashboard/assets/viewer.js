@@ -203,7 +203,7 @@ class Viewer {
       for (const name of ["undo", "discard", "save"]) controls[name].disabled = !this.edits.length;
       const look = { first: this.volume(controls.image.value), level, width, share: +controls.share.value, checkered: controls.mix.value !== "Blend" };
       if (controls.other.value) look.second = this.volume(controls.other.value);
-      if (controls.dose.checked && this.data.dose) look.dose = this.volume("dose") && { ...this.volume("dose"), reference: this.data.dose };
+      if (controls.dose.checked && this.data.dose) look.dose = this.volume("dose") && { ...this.volume("dose"), reference: this.data.dose, isMatched: this.data.isMatched };
       const isReady = scan && ![look.first, look.second, look.dose].includes(null);
       if (scan) this.position[2] = scan.heights[(controls.slice.value = this.slice)];
       for (const view of this.views) isReady ? this.drawView(view, look) : ((view.canvas.width += 0), (view.key = null));

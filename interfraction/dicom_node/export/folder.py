@@ -49,6 +49,12 @@ def _write_dicom(parcel: Parcel, out: Path) -> None:
     shutil.copytree(parcel.sct_files[0].parent, out / SCT)
 
 
+def _write_dose(parcel: Parcel, out: Path) -> None:
+    if parcel.accumulated is None:
+        raise InputError("The scan has no accumulated dose yet; `interfraction status --json` says why.")
+    save(parcel.accumulated.rtdose(), out / "RD-accumulated.dcm")
+
+
 def _write_seg(parcel: Parcel, out: Path) -> None:
     from interfraction.dicom.write_seg import build_seg
 
@@ -78,4 +84,9 @@ def _write_nifti(parcel: Parcel, out: Path) -> None:
     (out / "structures.json").write_text(json.dumps(about, indent=1))
 
 
-WRITERS: dict[str, Callable[[Parcel, Path], None]] = {"dicom": _write_dicom, "seg": _write_seg, "nifti": _write_nifti}
+WRITERS: dict[str, Callable[[Parcel, Path], None]] = {
+    "dicom": _write_dicom,
+    "dose": _write_dose,
+    "seg": _write_seg,
+    "nifti": _write_nifti,
+}

@@ -15,6 +15,7 @@ from interfraction.dicom.series import Series, read_series
 from interfraction.dicom.write_rtstruct import build_rtstruct
 from interfraction.dicom.writing import as_implicit, stamp
 from interfraction.dicom_node.archive import read_archived
+from interfraction.dicom_node.export.accumulated import Accumulated
 from interfraction.dicom_node.export.placing import on_slices
 from interfraction.imaging.structures import Structure
 from interfraction.pipeline.layout import SCT, label_for
@@ -34,6 +35,8 @@ class Parcel:
         assert result
         self.home, self._stack, self._grid = home, scan.series.stack, grid_of_series(scan.series)
         self.sct_files = sorted((home.results / result.folder / SCT).iterdir())
+        self.accumulated = Accumulated.of(home, scan)
+        self.awaits_dose = bool(result.dose and result.dose.is_owed)
         taken = set[str]()
         self._structures = [replace(item, name=unique_name(item.name, taken)) for item in structures_of(contours)]
         self.is_automatic = contours.origin == Origin.ENGINE
@@ -77,3 +80,5 @@ class Parcel:
         if "synthetic_ct" in wanted:
             yield from map(read_file, self.sct_files)
             yield self.rtstruct_on(self.sct)
+        if "accumulated_dose" in wanted and self.accumulated:
+            yield self.accumulated.rtdose()

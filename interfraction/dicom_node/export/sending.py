@@ -2,6 +2,8 @@
 
 import logging
 
+from pydicom import uid
+
 from interfraction.db import Database, deliveries
 from interfraction.db.columns import now
 from interfraction.db.models import Delivery, DeliveryState
@@ -45,7 +47,10 @@ def _attempt(database: Database, delivery_id: int) -> bool:
                 database.home.settings.callable_peer(delivery.destination),
                 Parcel(database.home, delivery.scan),
             )
-        sent = send(database.home, peer, parcel.objects(peer.send), SOP_CLASSES)
+        with_dose = "accumulated_dose" in peer.send
+        if with_dose and parcel.awaits_dose:
+            raise InputError("The dose is being worked out, and the export waits for it.")
+        sent = send(database.home, peer, parcel.objects(peer.send), [*SOP_CLASSES, *[uid.RTDoseStorage] * with_dose])
     except Exception as error:
         _note_failure(database, delivery_id, error)
         return False

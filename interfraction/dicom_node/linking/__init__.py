@@ -7,6 +7,7 @@ from collections.abc import Container, Iterable
 from datetime import datetime, timedelta
 
 from interfraction.db import Database
+from interfraction.db.doses import owe_doses
 from interfraction.db.models import Patient
 from interfraction.db.personal import queue_personal
 from interfraction.db.trends import judge_lasting
@@ -54,6 +55,7 @@ def settle(
         score_against_reviews(patient, protocols)
         for course in patient.courses:
             judge_lasting(session, course, protocols)
+            owe_doses(session, course)
         reopen_on_new_versions(patient)
         queue_personal(session, patient, plans, database.home)
         patient.settle_at = min((s.received_at + quiet for s in patient.series if s.receiving), default=None)

@@ -3,11 +3,11 @@
 from typing import Any
 
 from interfraction.db.models import Patient, Scan
-from interfraction.dicom.plan_dose import add_doses, choose_doses
-from interfraction.dicom.rtdose import read_rtdose
-from interfraction.dicom_node.archive import read_archived
+from interfraction.dicom.plan_dose import choose_doses
+from interfraction.dicom.rtdose import RtDose
 from interfraction.dicom_node.linking.evidence import Evidence, identity_of
 from interfraction.dicom_node.linking.plans import rtplans_on
+from interfraction.dicom_node.volumes import plan_dose
 from interfraction.errors import InputError
 from interfraction.settings import Home
 
@@ -17,17 +17,27 @@ def choose_plan_doses(home: Home, patient: Patient, evidence: Evidence) -> None:
     scans = [series.scan for series in patient.series if series.scan]
     summed = {tuple(scan.plan_dose["digests"]): scan.plan_dose for scan in scans if scan.plan_dose}
     for scan in scans:
+        found: dict[str, Any]
         try:
-            digests = _choose(scan, evidence)
+            chosen = _choose(scan, evidence)
         except InputError as error:
-            scan.plan_dose = {"digests": [], "max_gy": None, "problem": str(error)}
-            continue
-        if digests not in summed:
-            summed[digests] = _sum_up(home, digests)
-        scan.plan_dose = summed[digests]
+            chosen, found = [], {"digests": [], "max_gy": None, "problem": str(error)}
+        else:
+            digests = tuple(evidence.doses[dose].digest for dose in chosen)
+            found = summed[digests] = summed.get(digests) or _sum_up(home, digests)
+        scan.plan_dose = found | {"rtplans": _rtplans(scan, chosen, evidence)}
 
 
-def _choose(scan: Scan, evidence: Evidence) -> tuple[str, ...]:
+def _rtplans(scan: Scan, doses: list[RtDose], evidence: Evidence) -> list[str]:
+    """The digests of the RT Plans that the scan may have been treated with."""
+    own = [rtplan.uid for rtplan in rtplans_on(scan.plan.structure_set, evidence)] if scan.plan else []
+    for uids in ([dose.plan_uid for dose in doses[:1]], scan.series.plan_uids, own):
+        if found := [evidence.rtplan_digests[uid] for uid in uids if uid in evidence.rtplan_digests]:
+            return found
+    return []
+
+
+def _choose(scan: Scan, evidence: Evidence) -> list[RtDose]:
     if scan.plan is None:
         raise InputError("The scan has no plan.")
     own = rtplans_on(scan.plan.structure_set, evidence)
@@ -35,12 +45,12 @@ def _choose(scan: Scan, evidence: Evidence) -> tuple[str, ...]:
     chosen = choose_doses(evidence.doses, own, others, scan.series.plan_uids, scan.plan.series.frame_uid)
     for dose in chosen:
         identity_of(scan.plan.series).require_same(dose.identity, "The plan", "its RT Dose")
-    return tuple(evidence.doses[dose].digest for dose in chosen)
+    return chosen
 
 
 def _sum_up(home: Home, digests: tuple[str, ...]) -> dict[str, Any]:
     try:
-        total = add_doses(read_rtdose(read_archived(home, digest))[1] for digest in digests)
+        total = plan_dose(home, digests)
     except InputError as error:
         return {"digests": list(digests), "max_gy": None, "problem": str(error)}
     except OSError as error:

@@ -36,6 +36,7 @@ class Evidence:
     structure_sets: Sequence[tuple[StructureSet, StoredObject]]
     records: dict[StoredObject, Record]
     doses: dict[RtDose, StoredObject]
+    rtplan_digests: dict[str, str]  # by UID
 
     @classmethod
     def gather(cls, session: Session, patient: Patient) -> Self:
@@ -47,11 +48,12 @@ class Evidence:
         for stored, values in read(Kind.REGISTRATION, "frames"):
             frames = tuple(RegisteredFrame(**frozen(frame)) for frame in values)
             regs.setdefault(Reg(stored.uid, identity_of(stored), made_at(stored), frames), stored)
-        rtplans = [RtPlan(**values) for _, values in read(Kind.PLAN, "plan")]
+        rtplans = {stored.digest: RtPlan(**values) for stored, values in read(Kind.PLAN, "plan")}
         sets = [(item, item.source) for item in catalogue.received_sets(session, patient) if item.source]
         records = {stored: Record(**values) for stored, values in read(Kind.RECORD, "record")}
         doses = {RtDose(**frozen(values)): stored for stored, values in read(Kind.DOSE, "dose")}
-        return cls(regs, {plan.uid: plan for plan in rtplans}, sets, records, doses)
+        digests = {plan.uid: digest for digest, plan in rtplans.items()}
+        return cls(regs, {plan.uid: plan for plan in rtplans.values()}, sets, records, doses, digests)
 
     def image_lists(self, frame_uid: str) -> list[set[str]]:
         """The slices that each REG and structure set says there are in a frame."""

@@ -26,6 +26,19 @@ def _owner(name: str, table: str) -> sa.Column[int]:
 def upgrade() -> None:
     op.add_column("patients", sa.Column("audit_key", sa.Text()))
     op.add_column("results", sa.Column("outline_mm", sa.Double()))
+    op.add_column("courses", sa.Column("goals", sa.JSON()))
+    _table(
+        "daily_doses",
+        _owner("result_id", "results"),
+        *_texts("wanted"),
+        *_texts("made", "problem", "radiation", "beam", nullable=True),
+        *map(_flag, ("is_owed", "is_chained", "is_accumulated")),
+        *(sa.Column(name, sa.Integer()) for name in ("delivered", "total")),
+        sa.Column("claimed_at", sa.DateTime()),
+        sa.Column("depth_mm", sa.Double()),
+        sa.Column("record", sa.JSON()),
+        sa.UniqueConstraint("result_id", name="uq_daily_doses_result_id"),
+    )
     _table(
         "decisions",
         _owner("scan_id", "scans"),
@@ -67,6 +80,7 @@ def upgrade() -> None:
         "patients": ("audit_key",),
         "series": ("acquired_at", "received_at"),
         "results": ("folder",),
+        "daily_doses": ("is_owed",),
         "decisions": ("scan_id",),
         "sign_ins": ("user_id",),
         "audit": ("at", "patient_key", "scan"),

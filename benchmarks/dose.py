@@ -1,0 +1,58 @@
+"""DVH accuracy, and the dose of the day from our contours against that from the true ones.
+
+python -m benchmarks.dose
+"""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from interfraction.db import views, work
+from interfraction.db.goals import rows_of
+from interfraction.flows.fraction_run import FractionRun
+from interfraction.protocols import load_protocols
+from tests.kit.clinic import Clinic
+from tests.kit.dose_sets import against_eclipse, analytic_errors
+from tests.kit.reference import PELVIC_DAYS, unpacked
+
+PRESCRIBED_GY = 60
+
+
+def figures(clinic):
+    with clinic.database.read() as session:
+        result = views.all_scans(session)[0].result
+        organs = rows_of(result.dose, load_protocols()["pelvis"])[0].organs
+        today = [organs["Prostate"].today.dose_to(95), organs["Bladder"].today.mean_gy, organs["Rectum"].today.mean_gy]
+        return np.array(today), result.dose.depth_mm, result.outline_mm
+
+
+def main():
+    errors = analytic_errors(unpacked("vendor/nelms"))
+    print(f"Analytic set: {sum(abs(error) > 0.03 for error in errors)} of {len(errors)} values are over 3% off")
+    for name, pair in against_eclipse(unpacked("vendor/eclipse-rando-prostate")).items():
+        print("Against Eclipse, {}: mean {:+.2%}, D95 {:+.2%}".format(name, *pair))
+    differences = []
+    for name in PELVIC_DAYS:
+        with tempfile.TemporaryDirectory() as scratch:
+            clinic, day = Clinic(Path(scratch)), unpacked(name)
+            clinic.take_files(day.parent / "plan", day / "cbct")
+            run, seconds = FractionRun(clinic.database, work.claim(clinic.database, 1)), {}
+            for step in run.steps:
+                start = time.perf_counter()
+                assert run.attempt(step)
+                seconds[step] = time.perf_counter() - start
+            ours, depth_mm, outline_mm = figures(clinic)
+            clinic.take_files(day / "truth.dcm", reviewed_by="Truth")
+            clinic.work()
+            differences.append(100 * (ours - figures(clinic)[0]) / PRESCRIBED_GY)
+            print(
+                f"{name}: {differences[-1].round(2)}% of the prescription; dose took {seconds['dose']:.2f} s;", end=" "
+            )
+            print(f"depth {depth_mm:+.1f} mm, outline {outline_mm:+.0f} mm")
+    print(f"Mean size (prostate D95, bladder mean, rectum mean): {np.abs(differences).mean(0).round(2)}%")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Dose-volume histograms, the dose of the day, its accumulation, and goals."""

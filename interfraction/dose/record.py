@@ -1,0 +1,56 @@
+"""All that is kept of one scan's dose, apart from the accumulated grids."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
+
+from interfraction.dose.dvh import Dvh
+
+HOT_CC = (0, 0.03, 0.035, 0.1, 0.2, 0.3, 0.5, 1, 1.5, 2, 3, 4, 5, 10, 15, 20, 30, 50, 100)
+ESTIMATE = "the planned dose on the day's contours, not a recalculation"
+IDEAL_SHIFT = "it assumes an ideal couch shift"
+
+
+@dataclass(frozen=True)
+class OrganDose:
+    """`planned` and `today` are as if the whole course went like that."""
+
+    is_target: bool
+    truncated: bool
+    planned: Dvh
+    today: Dvh | None = None
+    accumulated: Dvh | None = None
+    projected: Dvh | None = None
+    expected: Dvh | None = None  # what would have accumulated had each fraction gone as its plan said
+    summed_gy: list[float] | None = None  # each day's dose to its hottest HOT_CC, added up wherever those lay
+
+
+@dataclass(frozen=True)
+class DoseRecord:
+    is_matched: bool  # by the treatment's own match, and not by ours
+    organs: dict[str, OrganDose] = field(default_factory=dict)
+    reference_gy: float = 0.0  # the target's planned median in the RT Dose, for the overlay
+    total: int | None = None  # fractions in the course
+    delivered: int = 0  # fractions that are accumulated
+    scanned: int = 0  # those of them that went through a deformation; the rest are taken as planned
+    remark: str = ""
+
+    @property
+    def caveat(self) -> str:
+        return ESTIMATE if self.is_matched else f"{ESTIMATE}; {IDEAL_SHIFT}"
+
+    def stored(self) -> dict[str, Any]:
+        organs = {
+            name: {key: value.stored() if isinstance(value, Dvh) else value for key, value in vars(organ).items()}
+            for name, organ in self.organs.items()
+        }
+        return vars(self) | {"organs": organs}
+
+    @classmethod
+    def from_stored(cls, values: dict[str, Any]) -> Self:
+        curves = {item.name for item in fields(OrganDose) if item.type in (Dvh, Dvh | None)}
+
+        def organ(stored: dict[str, Any]) -> OrganDose:
+            read: dict[str, Any] = {key: Dvh.from_stored(stored[key]) for key in curves if stored[key]}
+            return OrganDose(**stored | read)
+
+        return replace(cls(**values), organs={name: organ(stored) for name, stored in values["organs"].items()})

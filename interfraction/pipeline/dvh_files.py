@@ -1,0 +1,50 @@
+"""The `dvh` command: a structure set's figures in a dose as it is stored."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+
+from interfraction.dicom.files import naming, read_file
+from interfraction.dicom.header import Kind, read_header
+from interfraction.dicom.rtdose import has_grid, read_rtdose
+from interfraction.dicom.rtstruct import read_rtstruct
+from interfraction.dose.dvh import dvh_of
+from interfraction.dose.samples import samples_of
+from interfraction.errors import InputError
+from interfraction.imaging.structures import Structure
+
+
+def dvh_table(structures_file: Path, dose_file: Path) -> dict[str, dict[str, float]]:
+    """By ROI name, of those that enclose a volume."""
+    with naming(structures_file):
+        rtstruct = read_rtstruct(read_file(structures_file))
+    with naming(dose_file):
+        if read_header(dataset := read_file(dose_file)).kind is not Kind.DOSE or not has_grid(dataset):
+            raise InputError("The object is not an RT Dose with a dose grid.")
+        about, dose = read_rtdose(dataset)
+        if about.units != "GY":
+            raise InputError("The RT Dose is relative; export it in Gy.")
+        about.identity.require_same(rtstruct.header.identity, "The RT Dose", "the structure set")
+        if about.frame_uid != rtstruct.structures.frame_uid:
+            raise InputError("The RT Dose lies in another frame of reference than the structure set.")
+    drawn = rtstruct.structures.contoured
+    names = [item.name for item in drawn]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"The structure set has two structures named {twice[0]!r}; rename one.")
+    gaps = np.diff(np.unique([round(loop[0, 2], 1) for item in drawn for loop in item.contours]))
+    pitch_mm = float(np.median(gaps)) if len(gaps) else float(dose.grid.spacing_mm[2])
+
+    def figures(structure: Structure) -> dict[str, float] | None:
+        if not (samples := samples_of(structure, pitch_mm)).volume_cc:
+            return None
+        dvh = dvh_of(samples, dose)
+        found = {
+            "volume_cc": dvh.volume_cc,
+            "dmean": dvh.mean_gy,
+            **{f"d{part}": dvh.dose_to(part) for part in (99, 95, 5, 1)},
+        }
+        return found | {"d0.03cc": dvh.dose_to_cc(0.03), "outside_grid_cc": dvh.outside_cc}
+
+    with ThreadPoolExecutor(4) as pool:
+        return {name: row for name, row in zip(names, pool.map(figures, drawn), strict=True) if row}
