@@ -50,3 +50,8 @@ def pulses(home: Home) -> list[Pulse]:
             else:
                 path.unlink()
     return alive
+
+
+def stopped_parts(home: Home, only_here: str | None = None) -> list[str]:
+    alive = {pulse.part for pulse in pulses(home) if not only_here or pulse.host == socket.gethostname()}
+    return [part for part in ([only_here] if only_here else parts_needed(home)) if part not in alive]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import platformdirs
+from filelock import FileLock
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 from pydantic_settings import SettingsError as EnvironmentProblem
@@ -149,7 +150,10 @@ class Dashboard(Section):
 
 
 class Prefect(Section):
+    host: str = LOOPBACK  # where its server listens
     port: Port = 4200
+    server: Annotated[str, AfterValidator(_host)] = LOOPBACK  # where the other parts find it
+    database_url: str | None = None
 
 
 EnginePart = Annotated[str, Field(min_length=1)]  # a method of registration, or a bundle's folder
@@ -227,9 +231,10 @@ class Home:
 
     def prefect_secret(self) -> str:
         path = self.run / "prefect-secret"
-        if not path.exists():
-            path.write_text(f"interfraction:{secrets.token_urlsafe(32)}")
-        return path.read_text()
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                path.write_text(f"interfraction:{secrets.token_urlsafe(32)}")
+            return path.read_text()
 
 
 def _read_settings(path: Path) -> Settings:

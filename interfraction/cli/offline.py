@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,6 +18,9 @@ from interfraction.cli.common import (
     staged_progress,
 )
 from interfraction.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
 
 app = typer.Typer()
 
@@ -51,7 +54,7 @@ def contour(
     if plan is None and (not model or organ or method is not Method.DEFORMABLE):
         raise InputError("Give --plan. Only --model works without one, and then takes no --method or --organ.")
     with staged_progress() as progress:
-        from interfraction.imaging.device import pick_device
+        from interfraction.imaging.device import on_device_or_cpu, pick_device
         from interfraction.pipeline.engines import engine_of
         from interfraction.pipeline.standalone import STEPS, contour_by_model, contour_folder
         from interfraction.protocols import load_protocols
@@ -59,16 +62,19 @@ def contour(
 
         place = Home(home)
         protocols, device = list(load_protocols(place.protocols).values()), pick_device(place.settings.device)
-        engine = engine_of(method, model or (), device)
-        if plan is None:
-            progress("Contouring", 0.5)
-            report = contour_by_model(cbct_dir, out, protocols, engine, any_body_part)
-        else:
-            report = contour_folder(
-                *(cbct_dir, plan, out, protocols, device, organ_choices(organ)),
+
+        def run(chosen: "torch.device") -> dict[str, Any]:
+            engine = engine_of(method, model or (), chosen)
+            if plan is None:
+                progress("Contouring", 0.5)
+                return contour_by_model(cbct_dir, out, protocols, engine, any_body_part)
+            return contour_folder(
+                *(cbct_dir, plan, out, protocols, chosen, organ_choices(organ)),
                 lambda step: progress(step, STEPS.index(step) / len(STEPS)),
                 engine,
             )
+
+        report = on_device_or_cpu(run, device)
     is_scored = any(row["confidence"] for row in report["organs"].values())
     if report["organs"]:
         print_table(

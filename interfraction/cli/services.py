@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from interfraction.cli.common import HomeOption, progress_bar
+from interfraction.errors import ServiceError
 
 if TYPE_CHECKING:
     from interfraction.service.supervisor import Services
@@ -89,3 +90,16 @@ def serve(part: Part, home: HomeOption = None) -> None:
 def worker(home: HomeOption = None) -> None:
     """Run one more worker, on this host or on another that shares the home and the database."""
     serve(Part.WORKER, home)
+
+
+@app.command()
+def health(
+    part: Annotated[Part | None, typer.Argument(help="Only this one, on this host.")] = None, home: HomeOption = None
+) -> None:
+    """Exit with an error unless every part is running."""
+    from interfraction.pulse import stopped_parts
+    from interfraction.settings import Home
+
+    if stopped := stopped_parts(Home(home), part):
+        raise ServiceError(f"Not running: {', '.join(stopped)}.")
+    say("Running.")

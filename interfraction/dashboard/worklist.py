@@ -20,7 +20,7 @@ from interfraction.dashboard.common import (
 from interfraction.dashboard.store import database
 from interfraction.db import views
 from interfraction.db.worklist import MOST_SCANS, Item, Standing, View, worklist
-from interfraction.pulse import parts_needed, pulses
+from interfraction.pulse import stopped_parts
 from interfraction.reports.tables import scan_table
 
 MOST_ROWS, MOST_REASONS = 100, 2
@@ -47,9 +47,12 @@ def show() -> None:
 
         def look() -> tuple[list[Item], list[tuple[str, str, str | None]], list[str]]:
             home = database().home
-            stopped = set(parts_needed(home)) - {pulse.part for pulse in pulses(home)}
             with database().read() as session:
-                return worklist(session, view or View.OPEN, search, day), views.troubles(session, home), sorted(stopped)
+                return (
+                    worklist(session, view or View.OPEN, search, day),
+                    views.troubles(session, home),
+                    stopped_parts(home),
+                )
 
         everything, troubles, stopped = shown = look()
         linacs = sorted({item.linac for item in everything if item.linac})

@@ -9,7 +9,7 @@ from datetime import datetime
 from sqlalchemy import func, select
 
 from interfraction.db.database import Database, Session
-from interfraction.db.models import Delivery, DeliveryState, Scan, Series, State
+from interfraction.db.models import Delivery, DeliveryState, Result, Scan, Series, State
 from interfraction.pulse import Pulse, parts_needed, pulses
 
 
@@ -19,6 +19,7 @@ class Health:
     scans: Counter[str]  # by state
     exports_owed: int
     last_received_at: datetime | None
+    last_latency: float | None  # seconds from the latest result's last slice to its contours
     free_bytes: int
     total_bytes: int
 
@@ -33,8 +34,11 @@ def health_of(database: Database) -> Health:
         )
         owed = session.scalar(select(func.count()).where(Delivery.state == DeliveryState.QUEUED)) or 0
         last = session.scalar(select(func.max(Series.received_at)))
+        times = select(Result.contoured_at, Series.received_at).select_from(Result).join(Scan).join(Series)
+        latest = session.execute(times.order_by(Result.id.desc()).limit(1)).first()
+    latency = (latest[0] - latest[1]).total_seconds() if latest else None
     parts = {part: [pulse for pulse in alive if pulse.part == part] for part in parts_needed(home)}
-    return Health(parts, scans, owed, last, disk.free, disk.total)
+    return Health(parts, scans, owed, last, latency, disk.free, disk.total)
 
 
 def latest_deliveries(session: Session, most: int) -> Sequence[Delivery]:

@@ -80,6 +80,7 @@ class Series(Base):
     received_at: Mapped[datetime] = mapped_column(Utc, index=True)  # of its latest slice
     dismissed: Mapped[bool] = mapped_column(default=False)  # by a person, as no scan of ours
     receiving: Mapped[bool] = mapped_column(default=True)
+    doubted_until: Mapped[datetime | None] = mapped_column(Utc)  # it only looks complete until then
     # What its slices add up to:
     problem: Mapped[str | None]
     frame_uid: Mapped[str] = mapped_column(default="", index=True)
@@ -242,6 +243,11 @@ class Scan(Base):
         """The result for the scan as it stands. Earlier ones are superseded."""
         return self.results[-1] if self.state == State.DONE else None
 
+    @property
+    def draft(self) -> "Result | None":
+        """The contours of the run under way, once they are stored."""
+        return self.results[-1] if self.results and self.results[-1].folder == self.ticket else None
+
     def move_to(self, state: State, reason: str | None = None) -> None:
         """Change state, which voids any run under way."""
         self.state, self.reason, self.ticket, self.submitted_at = state, reason, None, None
@@ -253,7 +259,7 @@ class Result(Base):
     scan_id: Mapped[int] = owner("scans")
     automatic_id: Mapped[int] = owner("structure_sets")
     placed_id: Mapped[int] = owner("structure_sets")
-    inputs: Mapped[str]
+    inputs: Mapped[str]  # empty in a draft
     folder: Mapped[str] = mapped_column(index=True)  # within the home's results
     sct_series_uid: Mapped[str] = mapped_column(index=True)
     engine: Mapped[str]

@@ -1,5 +1,6 @@
-"""Storing a fraction's result."""
+"""Storing a fraction's result: its contours as soon as they are made, and then the rest."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -10,46 +11,58 @@ from interfraction.db.deliveries import queue_automatic
 from interfraction.db.doses import owe_doses
 from interfraction.db.models import Finding, OrganChange, Origin, Result, State
 from interfraction.db.trends import judge_lasting
-from interfraction.db.work import Job, claimed
+from interfraction.db.work import Job, claimed, discard_drafts
 from interfraction.pipeline.stages import Contoured
 from interfraction.protocols import load_protocols
+from interfraction.qa import findings
 from interfraction.qa.action_levels import Measured
 
 
-def store_result(database: Database, job: Job, contoured: Contoured, report: dict[str, Any]) -> bool:
-    """Store all of a result in one transaction. False if the job has lost its claim, and nothing was stored."""
+def store_contours(database: Database, job: Job, contoured: Contoured, report: dict[str, Any]) -> bool:
+    """A draft of the result, in one transaction. False if the job has lost its claim, and nothing was stored."""
     with database.write() as session:
-        scan = claimed(session, job)
-        if scan is None:
+        if (scan := claimed(session, job)) is None:
             return False
-        series = scan.series
+        discard_drafts(session, scan)
         result = Result(
-            inputs=scan.inputs,
+            inputs="",
+            sct_series_uid="",
             folder=job.ticket,
-            sct_series_uid=report["sct_series_uid"],
             engine=f"{report['engine']} {report['version']}",
             device=report["device"],
             match_source=report["match"]["source"],
             outline_mm=contoured.outline_mm,
             changes=[_change_row(measured) for measured in contoured.measured],
-            findings=[
-                Finding(**asdict(finding) | {"severity": int(finding.severity)}) for finding in contoured.findings
-            ],
+            findings=_finding_rows(contoured.findings),
         )
-        result.automatic = set_row(series, Origin.ENGINE, result.engine, "Automatic", contoured.structures)
-        result.placed = set_row(series, Origin.PLACED, result.engine, "Plan, placed rigidly", contoured.planned)
-        scan.reopen()
+        result.automatic = set_row(scan.series, Origin.ENGINE, result.engine, "Automatic", contoured.structures)
+        result.placed = set_row(scan.series, Origin.PLACED, result.engine, "Plan, placed rigidly", contoured.planned)
         scan.results.append(result)
+        return True
+
+
+def finish(database: Database, job: Job, found: Sequence[findings.Finding], sct_series_uid: str) -> bool:
+    """Make the draft the scan's result. False if the job has lost its claim."""
+    with database.write() as session:
+        scan = claimed(session, job)
+        if scan is None or (result := scan.draft) is None:
+            return False
+        result.inputs, result.sct_series_uid, result.findings = scan.inputs or "", sct_series_uid, _finding_rows(found)
+        scan.reopen()
         scan.move_to(State.DONE)
         scan.attempts = 0
         if scan.plan:
             judge_lasting(session, scan.plan.course, load_protocols(database.home.protocols).values())
             owe_doses(session, scan.plan.course)
-        if not series.truth:
+        if not scan.series.truth:
             queue_automatic(session, database.home.settings, scan, "contoured", "automatic")
         # Reviewed contours may be waiting to be compared with this result.
-        series.patient.settle_at = now()
+        scan.series.patient.settle_at = now()
         return True
+
+
+def _finding_rows(found: Sequence[findings.Finding]) -> list[Finding]:
+    return [Finding(**asdict(finding) | {"severity": int(finding.severity)}) for finding in found]
 
 
 def _change_row(measured: Measured) -> OrganChange:

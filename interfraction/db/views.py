@@ -128,7 +128,7 @@ def summary_of(fraction: Fraction) -> dict[str, Any]:
 
 def status_of(scan: Scan, home: Home) -> dict[str, Any]:
     """One item of `status --json`."""
-    result, series, fraction = scan.result, scan.series, scan.fraction
+    result, series, fraction = scan.result or scan.draft, scan.series, scan.fraction
     dose = result and result.dose
     organ_fields = (
         *("role", "volume_cc", "planned_volume_cc", "truncated"),
@@ -159,7 +159,7 @@ def status_of(scan: Scan, home: Home) -> dict[str, Any]:
         ],
         "contoured_at": result and result.contoured_at.isoformat(),
         "rtstruct": result and str(home.results / result.folder / RTSTRUCT),
-        "sct": result and str(home.results / result.folder / SCT),
+        "sct": scan.result and result and str(home.results / result.folder / SCT),
         "engine": result and result.engine,
         "device": result and result.device,
         "match": result and result.match_source,

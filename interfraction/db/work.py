@@ -4,20 +4,22 @@ import shutil
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, and_, or_, select, update
+from sqlalchemy import ColumnElement, and_, case, or_, select, update
 
 from interfraction.db.columns import now
 from interfraction.db.database import Database, Session
 from interfraction.db.models import Plan, Scan, Series, State, StoredObject
 from interfraction.db.personal import best_for
 from interfraction.db.registry import models_of
+from interfraction.settings import Home
 
 HEARTBEAT = timedelta(seconds=2)
 DEAD_AFTER = timedelta(seconds=12)
-SUBMIT_AGAIN_AFTER = timedelta(seconds=30)
+SUBMIT_AGAIN_AFTER = timedelta(seconds=15)
+ON_THE_COUCH = timedelta(hours=2)
 MOST_ATTEMPTS = 10
 
 
@@ -39,6 +41,7 @@ class Job:
     plan: PlanInputs
     reg: str | None
     same_patient: bool
+    doubted_until: datetime | None
     models: tuple[Path, ...]  # the personal model and the site's, as far as there are any
 
 
@@ -51,21 +54,27 @@ def _unsubmitted() -> ColumnElement[bool]:
     return and_(Scan.state == State.QUEUED, stale)
 
 
-def take_owed(database: Database) -> list[int]:
-    """The scans to submit now: those newly queued, those whose submission got lost, and those whose run died."""
+def take_owed(database: Database, most: int | None = None) -> list[int]:
+    """The scans to submit now: those newly queued, those whose submission got lost, and those whose run died.
+
+    A patient on the couch comes before imported history.
+    """
     with database.read() as session:
         if session.scalar(select(Scan.id).where(or_(_dead(), _unsubmitted())).limit(1)) is None:
             return []
     with database.write() as session:
         for scan in session.scalars(select(Scan).where(_dead())).all():
             scan.attempts += 1
+            discard_drafts(session, scan)
             if scan.ticket:
                 shutil.rmtree(database.home.results / scan.ticket, ignore_errors=True)
             if scan.attempts < MOST_ATTEMPTS:
                 scan.move_to(State.QUEUED)
             else:
                 scan.move_to(State.FAILED, f"The worker died {scan.attempts} times on this scan; check its memory.")
-        owed = session.scalars(select(Scan).where(_unsubmitted()).order_by(Scan.attempts, Scan.id)).all()
+        is_history = case((Series.acquired_at > datetime.now() - ON_THE_COUCH, 0), else_=1)
+        waiting = select(Scan).join(Series).where(_unsubmitted()).order_by(is_history, Scan.attempts, Scan.id)
+        owed = session.scalars(waiting.limit(most)).all()
         for scan in owed:
             scan.submitted_at = now()
         return [scan.id for scan in owed]
@@ -76,9 +85,21 @@ def forget_submissions(database: Database) -> None:
         session.execute(update(Scan).where(Scan.state == State.QUEUED).values(submitted_at=None))
 
 
-def is_queued(database: Database, scan_id: int) -> bool:
+def is_submitted(database: Database, scan_id: int) -> bool:
+    """Whether it is queued, and on its way to a worker."""
     with database.read() as session:
-        return session.scalar(select(Scan.state).filter_by(id=scan_id)) == State.QUEUED
+        return session.scalar(select(Scan.submitted_at).filter_by(id=scan_id, state=State.QUEUED)) is not None
+
+
+def any_queued(database: Database) -> bool:
+    with database.read() as session:
+        return session.scalar(select(Scan.id).filter_by(state=State.QUEUED).limit(1)) is not None
+
+
+def hand_back(database: Database, scan_id: int) -> None:
+    """From a worker that is busy, so that a free one asks for it again."""
+    with database.write() as session:
+        session.execute(update(Scan).filter_by(id=scan_id, state=State.QUEUED).values(submitted_at=None))
 
 
 def is_busy(database: Database) -> bool:
@@ -100,9 +121,8 @@ def claim(database: Database, scan_id: int) -> Job | None:
             return None
         scan.move_to(State.RUNNING)
         scan.ticket, scan.heartbeat_at = uuid.uuid4().hex, now()
-        home, own = database.home, best_for(session, scan.plan, scan.series_id)
-        models = [home.personal_models / own.folder] if own else []
-        models += [home.site_models / model.folder for model in models_of(session, scan.plan.course).values()]
+        for folder in discard_drafts(session, scan):
+            shutil.rmtree(database.home.results / folder, ignore_errors=True)
         return Job(
             scan_id=scan.id,
             ticket=scan.ticket,
@@ -111,8 +131,27 @@ def claim(database: Database, scan_id: int) -> Job | None:
             plan=plan_inputs(session, scan.plan),
             reg=scan.reg.digest if scan.reg else None,
             same_patient=scan.same_patient,
-            models=tuple(models),
+            doubted_until=scan.series.doubted_until,
+            models=models_for(session, database.home, scan.plan, scan.series_id),
         )
+
+
+def models_for(session: Session, home: Home, plan: Plan, series_id: int | None = None) -> tuple[Path, ...]:
+    own = best_for(session, plan, series_id)
+    site = [home.site_models / model.folder for model in models_of(session, plan.course).values()]
+    return (home.personal_models / own.folder, *site) if own else tuple(site)
+
+
+def discard_drafts(session: Session, scan: Scan, folder: str | None = None) -> list[str]:
+    """Delete the contours of runs that did not finish, or of one such run. Returns their folders."""
+    drafts = [result for result in scan.results if not result.inputs and folder in (None, result.folder)]
+    for result in drafts:
+        sets = result.automatic, result.placed
+        scan.results.remove(result)
+        session.flush()
+        for item in sets:
+            session.delete(item)
+    return [result.folder for result in drafts]
 
 
 def plan_inputs(session: Session, plan: Plan) -> PlanInputs:
@@ -135,8 +174,10 @@ def beat(database: Database, job: Job) -> None:
 
 def give_up(database: Database, job: Job, state: State, reason: str | None = None) -> None:
     with database.write() as session:
-        if scan := claimed(session, job):
-            scan.move_to(state, reason)
+        if scan := session.get(Scan, job.scan_id):
+            discard_drafts(session, scan, job.ticket)
+            if scan.ticket == job.ticket:
+                scan.move_to(state, reason)
 
 
 def _digests(session: Session, series: Series) -> tuple[str, ...]:

@@ -18,6 +18,7 @@ LOWEST_HU = -1024
 MOST_SLICES = 2000
 FEWEST_SLICES = 8
 WIDEST_SLICE = 2048
+SHORTEST_SCAN_MM = 100.0  # a CBCT that is shorter may lack slices at one end
 SAME_POSITION_MM = 0.05
 EVEN_WITHIN = 0.05  # of a slice
 

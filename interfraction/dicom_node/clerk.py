@@ -19,9 +19,9 @@ from interfraction.protocols import load_protocols
 
 logger = logging.getLogger(__name__)
 
-TICK_SECONDS = 0.1
+TICK_SECONDS = 0.05
 BATCH, BATCH_BYTES = 100, 100 * 2**20
-LONGEST_DEFERRAL_SECONDS = 5.0
+LONGEST_DEFERRAL_SECONDS = 0.5
 RETRY_AFTER = timedelta(seconds=30)
 
 
@@ -60,7 +60,7 @@ class Clerk:
     def tick(self) -> None:
         if span := waiting_span(self.database.home):
             oldest, newest = (time.time() - moment for moment in span)
-            # Receipt comes first: decoding beside it would slow the sender.
+            # In batches: a transaction for each slice would slow the sender.
             if 0 <= newest < TICK_SECONDS and oldest < LONGEST_DEFERRAL_SECONDS:
                 return
             empty_inbox(self.database)

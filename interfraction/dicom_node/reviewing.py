@@ -38,7 +38,9 @@ def versions_of(scan: Scan) -> list[Version]:
     truth, current = scan.series.truth, scan.result and scan.result.automatic
     received = [item for item in scan.series.structure_sets if item.origin in (Origin.RECEIVED, Origin.EDITED)]
     distinct: dict[object, StructureSet] = {}
-    for item in sorted([*(result.automatic for result in scan.results), *received], key=lambda item: item.id):
+    for item in sorted(
+        [*(result.automatic for result in scan.results if result.inputs), *received], key=lambda item: item.id
+    ):
         key = item.digest if item.origin == Origin.RECEIVED else item.id
         if key not in distinct or item is truth:
             distinct[key] = item

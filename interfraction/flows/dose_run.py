@@ -2,8 +2,10 @@
 
 import logging
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
+
+import torch
 
 from interfraction.db import Database, Session, doses, work
 from interfraction.db.contours import grid_of_series, structures_of
@@ -16,6 +18,7 @@ from interfraction.dose.record import DoseRecord
 from interfraction.errors import InputError, log_fault
 from interfraction.flows.plans import prepared
 from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.device import on_device_or_cpu, pick_device
 from interfraction.imaging.grid import Volume
 from interfraction.pipeline import dosing
 from interfraction.pipeline.dose_files import load_sums, save_sums, sums_path
@@ -31,8 +34,11 @@ from interfraction.settings import Home
 logger = logging.getLogger(__name__)
 
 
-def work_off(database: Database, course_id: int, at_hand: dict[str, Volume] | None = None) -> None:
-    """`at_hand` has synthetic CTs that need not be read, by result folder."""
+def work_off(
+    database: Database, course_id: int, at_hand: dict[str, Volume] | None = None, device: torch.device | None = None
+) -> None:
+    """`at_hand` has synthetic CTs that need not be read, by result folder. It stops for a scan that is waiting."""
+    device = device or pick_device(database.home.settings.device)
     protocols = list(load_protocols(database.home.protocols).values())
     while job := doses.claim(database, course_id):
         with database.read() as session:
@@ -44,8 +50,9 @@ def work_off(database: Database, course_id: int, at_hand: dict[str, Volume] | No
                 doses.make_again(database, earlier.id, job)
                 continue
             outcome: dict[str, Any] = {}
+            estimate = partial(_estimate, database, session, dose, earlier or None, protocol, at_hand or {}, outcome)
             try:
-                _estimate(database, session, dose, earlier or None, protocol, at_hand or {}, outcome)
+                on_device_or_cpu(estimate, device)
             except InputError as error:
                 outcome["problem"] = str(error)
             except Exception as error:
@@ -54,6 +61,8 @@ def work_off(database: Database, course_id: int, at_hand: dict[str, Volume] | No
         if doses.store(database, job, protocol, **outcome):
             for stale in set(folder.glob("dose-*.npz")) - {sums_path(folder, job.key)}:
                 stale.unlink(missing_ok=True)
+        if work.any_queued(database):
+            return
 
 
 def _estimate(
@@ -64,6 +73,7 @@ def _estimate(
     protocol: Protocol,
     at_hand: dict[str, Volume],
     outcome: dict[str, Any],
+    device: torch.device,
 ) -> None:
     """Fills `outcome` as far as it gets: the change of depth needs no RT Dose."""
     home, result, scan = database.home, dose.result, dose.result.scan
@@ -81,7 +91,7 @@ def _estimate(
     )
     if problem and not rtplan:
         raise InputError(problem)
-    plan = prepared(home, work.plan_inputs(session, scan.plan))
+    plan = prepared(home, work.plan_inputs(session, scan.plan), device)
     sct = at_hand.get(result.folder) or synthetic_ct(home, result.folder)
     outcome["depth_mm"], outcome["beam"] = dosing.depth_change(plan, rtplan, sct, match)
     if problem:
@@ -125,7 +135,7 @@ def _earlier(home: Home, earlier: DailyDose | None, dose: DailyDose) -> dosing.E
     )
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=1)
 def planned_dose(
     home: Home, plan: Plan, digests: tuple[str, ...], fractions: int | None, named: frozenset[str]
 ) -> dosing.PlanDose:

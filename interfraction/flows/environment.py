@@ -6,7 +6,8 @@ from interfraction.settings import LOOPBACK, Home
 
 
 def api_url(home: Home) -> str:
-    return f"http://{LOOPBACK}:{home.settings.prefect.port}/api"
+    server = home.settings.prefect.server
+    return f"http://{f'[{server}]' if ':' in server else server}:{home.settings.prefect.port}/api"
 
 
 def configure_prefect(home: Home) -> None:
@@ -14,6 +15,8 @@ def configure_prefect(home: Home) -> None:
     for name in [name for name in os.environ if name.startswith("PREFECT_")]:
         del os.environ[name]
     secret = home.prefect_secret()
+    if url := home.settings.prefect.database_url:
+        os.environ["PREFECT_SERVER_DATABASE_CONNECTION_URL"] = url
     os.environ.update(
         DO_NOT_TRACK="1",
         NO_PROXY="*",

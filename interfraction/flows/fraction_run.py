@@ -3,35 +3,34 @@
 import logging
 import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import lru_cache
-from pathlib import Path
 
 import torch
 
-from interfraction.db import Database, DatabaseError, doses, work
+from interfraction.db import Database, DatabaseError, doses, results, work
+from interfraction.db.columns import now
 from interfraction.db.models import State
-from interfraction.db.results import store_result
 from interfraction.dicom.reg import read_reg
 from interfraction.dicom.series import read_series
 from interfraction.dicom_node.archive import read_archived
 from interfraction.durable import sync_tree
 from interfraction.errors import InputError, log_fault
 from interfraction.flows.dose_run import work_off
-from interfraction.flows.plans import prepared
-from interfraction.imaging.device import pick_device
+from interfraction.flows.plans import engine_for, prepared
+from interfraction.imaging.device import on_device_or_cpu, pick_device
 from interfraction.pipeline import stages
-from interfraction.pipeline.engines import Engine, Method, engine_of, site_engines
-from interfraction.pipeline.hybrid import shapes_to_carry
 from interfraction.pipeline.layout import DEFORMATION
-from interfraction.pipeline.outputs import write_result
+from interfraction.pipeline.outputs import write_contours, write_rest
 from interfraction.pipeline.synthetic import Synthetic
-from interfraction.qa.findings import Finding, Severity
-from interfraction.settings import Home
+from interfraction.qa.findings import Finding
 
 logger = logging.getLogger(__name__)
+
+
+class _SupersededError(Exception):
+    """New data or another run has taken the scan over."""
 
 
 class FractionRun:
@@ -39,33 +38,51 @@ class FractionRun:
 
     _aligned: stages.Aligned
     _findings: tuple[Finding, ...]
-    _synthetic: Synthetic
     _contoured: stages.Contoured
 
     def __init__(self, database: Database, job: work.Job) -> None:
-        self.database, self.job = database, job
+        self.database, self.job, self._folder = database, job, database.home.results / job.ticket
+        self._device = pick_device(database.home.settings.device)
+        self._synthetic: Synthetic | None = None
+        # The patient is waiting for the contours, so they are stored before the synthetic CT is made.
         self._steps: dict[str, Callable[[], None]] = {
             "align": self._align,
-            "synthesise": self._synthesise,
             "contour": self._contour,
-            "store": self._store,
+            "synthesise": self._synthesise,
             "dose": self._dose,
         }
         self.steps = tuple(self._steps)
 
     def attempt(self, step: str) -> bool:
         """Run a step. If it does not succeed, the scan is held or failed, with the reason."""
+        state, reason = State.QUEUED, None
         try:
-            self._steps[step]()
+            self._on_any_device(step)
+        except _SupersededError:
+            pass
         except InputError as error:
-            work.give_up(self.database, self.job, State.HELD, str(error))
+            state, reason = State.HELD, str(error)
         except Exception as error:
             log_fault(logger, f"Scan row {self.job.scan_id}", error)
             reason = f"{type(error).__name__}: {str(error)[:400]}. Run it again with `interfraction resolve --retry`."
-            work.give_up(self.database, self.job, State.FAILED, reason)
+            state = State.FAILED
         else:
             return True
+        if step != self.steps[-1]:  # by then the result stands
+            work.give_up(self.database, self.job, state, reason)
+            shutil.rmtree(self._folder, ignore_errors=True)
         return False
+
+    def _on_any_device(self, step: str) -> None:
+        """A scan that does not fit on the GPU is begun again on the CPU."""
+        tries = iter(([step], self.steps[: self.steps.index(step) + 1]))
+
+        def run(device: torch.device) -> None:
+            self._device = device
+            for name in next(tries):
+                self._steps[name]()
+
+        on_device_or_cpu(run, self._device)
 
     @contextmanager
     def heartbeat(self) -> Iterator[None]:
@@ -82,52 +99,43 @@ class FractionRun:
         finally:
             stop.set()
 
+    def _require_claim(self) -> None:
+        with self.database.read() as session:
+            if work.claimed(session, self.job) is None:
+                raise _SupersededError
+
     def _align(self) -> None:
-        job, home = self.job, self.database.home
-        plan = prepared(home, job.plan)
+        job, home, self._synthetic = self.job, self.database.home, None
+        plan = prepared(home, job.plan, self._device)
         regs = [read_reg(read_archived(home, job.reg))] if job.reg else []
         cbct = read_series(read_archived(home, digest) for digest in job.cbct)
-        engine, self._findings = engines(home).get(plan.protocol.site), ()
-        if engine is None:
-            try:
-                engine = _hybrid(job.models, plan.device)
-                shapes_to_carry(plan, engine.advisers)
-            except InputError as error:  # a scan never waits for a model
-                message = f"The plan alone was used. {error}"
-                engine, self._findings = stages.PLAN_ONLY, (Finding("model_unusable", Severity.WARNING, message),)
-        self._aligned = stages.align(plan, cbct, regs, job.same_patient, engine)
-
-    def _synthesise(self) -> None:
-        self._synthetic = stages.synthesise(self._aligned)
+        engine, self._findings = engine_for(home, plan, job.models)
+        self._aligned = stages.align(plan, cbct, regs, job.same_patient, engine, self._require_claim)
 
     def _contour(self) -> None:
-        contoured = stages.contour(self._aligned, self._synthetic)
-        findings = sorted((*contoured.findings, *self._findings), key=lambda finding: -finding.severity)
-        self._contoured = replace(contoured, findings=tuple(findings))
+        aligned = self._aligned
+        if aligned.engine.segmenter and aligned.engine.segmenter.takes_synthesis:
+            self._synthetic = stages.synthesise(aligned)
+        self._contoured = stages.contour(aligned, self._synthetic).with_findings(*self._findings)
+        self._report = write_contours(aligned, self._contoured, self._folder)
+        sync_tree(self._folder)
+        if not results.store_contours(self.database, self.job, self._contoured, self._report):
+            raise _SupersededError
 
-    def _store(self) -> None:
-        folder = self.database.home.results / self.job.ticket
-        try:
-            report = write_result(self._aligned, self._synthetic, self._contoured, folder)
-            self._aligned.deformation.save(folder / DEFORMATION)
-            sync_tree(folder)
-        except OSError:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-        if not store_result(self.database, self.job, self._contoured, report):
-            shutil.rmtree(folder, ignore_errors=True)
+    def _synthesise(self) -> None:
+        contoured = self._contoured
+        if self._synthetic is None:
+            self._synthetic = stages.synthesise(self._aligned)
+            contoured = contoured.with_findings(*self._synthetic.findings)
+        report = write_rest(self._aligned, self._synthetic, contoured, self._report, self._folder)
+        self._aligned.deformation.save(self._folder / DEFORMATION)
+        sync_tree(self._folder)
+        if self.job.doubted_until:  # it only looked complete, and nothing leaves until its sender has gone quiet
+            time.sleep(max((self.job.doubted_until - now()).total_seconds(), 0))
+        if not results.finish(self.database, self.job, contoured.findings, report["sct_series_uid"]):
+            raise _SupersededError
 
     def _dose(self) -> None:
         """While more of the course is waiting, as after an import, the last scan's run does it all in order."""
-        if self.job.course_id in doses.courses_owed(self.database):
-            work_off(self.database, self.job.course_id, {self.job.ticket: self._synthetic.volume})
-
-
-@lru_cache(maxsize=1)
-def engines(home: Home) -> dict[str, Engine]:
-    return site_engines(home, pick_device(home.settings.device))
-
-
-@lru_cache(maxsize=2)
-def _hybrid(models: tuple[Path, ...], device: torch.device) -> Engine:
-    return engine_of(Method.DEFORMABLE, models, device, hybrid=True)
+        if self._synthetic and self.job.course_id in doses.courses_owed(self.database):
+            work_off(self.database, self.job.course_id, {self.job.ticket: self._synthetic.volume}, self._device)

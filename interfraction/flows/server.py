@@ -3,9 +3,15 @@
 import uvicorn
 from prefect.server.api.server import create_app
 
-from interfraction.settings import LOOPBACK, Home
+from interfraction.settings import Home
 
 
 def serve_prefect(home: Home) -> None:
     port = home.settings.prefect.port
-    uvicorn.run(create_app(final=True), host=LOOPBACK, port=port, log_level="warning", timeout_graceful_shutdown=2)
+    uvicorn.run(
+        create_app(final=True),
+        host=home.settings.prefect.host,
+        port=port,
+        log_level="warning",
+        timeout_graceful_shutdown=2,
+    )

@@ -1,36 +1,57 @@
-"""A warm task worker for scans."""
+"""A warm task worker for scans. Any number may run, and each asks for work only when it is free."""
 
 import time
 import uuid
 from collections.abc import Callable
+from concurrent.futures import Future
 
 from prefect.task_worker import serve
 
 from interfraction.db import doses, work
+from interfraction.db.expected import expected_plan
 from interfraction.flows.context import database
-from interfraction.flows.fraction import run_dose, run_fraction
-from interfraction.flows.fraction_run import engines
+from interfraction.flows.fraction import busy, engine_thread, run_dose, run_fraction
+from interfraction.flows.plans import engines, make_ready
 from interfraction.flows.reconciler import keep_submitting
-from interfraction.imaging.device import warm_up
+from interfraction.imaging.device import pick_device, warm_up
 
-DOSE_AGAIN_SECONDS = 5
-_dose_submitted: dict[int, float] = {}
+PATIENCE_SECONDS, DOSE_AGAIN_SECONDS = 5, 2
 
 
 def serve_worker(wait_for_prefect: Callable[[], None], on_ready: Callable[[], None]) -> None:
-    warm_up(database().home.settings.device)
-    engines(database().home)
+    home = database().home
+    engine_thread.submit(warm_up, home.settings.device).result()
+    engine_thread.submit(engines, home, pick_device(home.settings.device)).result()
     wait_for_prefect()
-    keep_submitting(_submit, lambda: work.forget_submissions(database()), every_seconds=0.1)
+    keep_submitting(_Asking().ask, lambda: work.forget_submissions(database()), every_seconds=0.05)
     on_ready()
-    # One scan at a time: each already uses every core, or the GPU.
-    serve(run_fraction, run_dose, limit=1)  # type: ignore[misc]
+    serve(run_fraction, run_dose, limit=4)  # type: ignore[misc]
 
 
-def _submit() -> None:
-    for scan_id in work.take_owed(database()):
-        run_fraction.delay(scan_id, uuid.uuid4().hex)
-    for course_id in doses.courses_owed(database()):
-        if time.monotonic() > _dose_submitted.get(course_id, 0) + DOSE_AGAIN_SECONDS:
-            _dose_submitted[course_id] = time.monotonic()
-            run_dose.delay(course_id, uuid.uuid4().hex)
+class _Asking:
+    def __init__(self) -> None:
+        self._scan_id, self._scan_at, self._dose_at = 0, 0.0, 0.0
+        self._expected: object = None
+        self._preparing: Future[None] | None = None
+
+    def ask(self) -> None:
+        is_coming = time.monotonic() < self._scan_at + PATIENCE_SECONDS and work.is_submitted(database(), self._scan_id)
+        if busy.locked() or is_coming:
+            time.sleep(0.1)
+        elif owed := work.take_owed(database(), most=1):
+            self._scan_id, self._scan_at = owed[0], time.monotonic()
+            run_fraction.delay(owed[0], uuid.uuid4().hex)
+        elif not self._prepare() and time.monotonic() > self._dose_at + DOSE_AGAIN_SECONDS:
+            self._dose_at = time.monotonic()
+            for course_id in doses.courses_owed(database())[:1]:
+                run_dose.delay(course_id, uuid.uuid4().hex)
+
+    def _prepare(self) -> bool:
+        """Whether a plan is being made ready."""
+        if self._preparing and not self._preparing.done():
+            return True
+        if (found := expected_plan(database(), self._expected)) is None:
+            return False
+        self._expected, inputs, models = found
+        self._preparing = engine_thread.submit(make_ready, database().home, inputs, models)
+        return True

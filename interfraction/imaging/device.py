@@ -1,8 +1,22 @@
 """Choosing the processor."""
 
+import logging
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache
+from typing import TypeVar
+
 import torch
 
 from interfraction.errors import SettingsError
+
+logger = logging.getLogger(__name__)
+
+CPU = torch.device("cpu")
+Item = TypeVar("Item")
+Made = TypeVar("Made")
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -18,3 +32,33 @@ def warm_up(name: str = "auto") -> None:
     """Start the device and load its libraries, which would otherwise delay the first scan."""
     values = torch.ones(8, 8, 8, device=pick_device(name))
     torch.fft.rfftn(values @ values).abs().sum().item()
+
+
+def on_device_or_cpu(work: Callable[[torch.device], Made], device: torch.device) -> Made:
+    """Work that does not fit on the GPU is done again on the CPU."""
+    with suppress(torch.OutOfMemoryError):
+        return work(device)
+    logger.warning("The work does not fit on the GPU, and goes to the CPU.")
+    torch.cuda.empty_cache()
+    return work(CPU)
+
+
+def side_by_side(work: Callable[[Item], Made], items: Iterable[Item]) -> list[Made]:
+    """For many small jobs that are mostly NumPy, which uses one core for each. They must not call this themselves."""
+    return list(_pool().map(work, items))
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Its threads run torch on one core each. A second team of OpenMP threads would slow every later operation."""
+    cores = torch.get_num_threads()
+    pool, together = ThreadPoolExecutor(count := min(cores, 4)), threading.Barrier(count)
+
+    def alone(_: int) -> None:
+        torch.get_num_threads()  # or the thread would take the process's setting later
+        together.wait()
+        torch.set_num_threads(1)
+
+    list(pool.map(alone, range(count)))
+    torch.set_num_threads(cores)
+    return pool

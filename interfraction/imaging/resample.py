@@ -1,5 +1,6 @@
 """The one resampler, and the filters that go with it. Tensors are (..., z, y, x), on CPU or CUDA."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -13,6 +14,7 @@ from interfraction.imaging.grid import AIR_HU, Array, Grid, Volume, transform_po
 from interfraction.imaging.separable import Band, along_axes
 
 LARGEST_EXTENT_MM = (1000, 1000, 2200)
+POINTS_AT_ONCE = 2**18  # which stay in the processor's cache
 
 
 def tensor(values: ArrayLike, device: torch.device) -> Tensor:
@@ -36,22 +38,39 @@ def to_unit_cube(grid: Grid) -> Array:
 
 def sample(values: Tensor, coordinates: Tensor, outside: float | None = None) -> Tensor:
     """Interpolate linearly at unit-cube coordinates (3, ...). Beyond the grid: `outside`, or else the edge value."""
-    points = coordinates.reshape(3, -1)
-    count = points.shape[1]
-    # On a CPU, grid_sample gives each batch item to one thread, so the points are dealt out as a batch.
-    batch = 1 if values.is_cuda else torch.get_num_threads()
-    if count % batch:
-        points = functional.pad(points, (0, -count % batch))
-    source = (values - outside if outside else values).reshape(1, -1, *values.shape[-3:])
-    found = functional.grid_sample(
-        source.expand(batch, -1, -1, -1, -1),
-        points.T.unflatten(0, (batch, 1, 1, -1)),
-        padding_mode="border" if outside is None else "zeros",
-        align_corners=False,
-    )
-    found = found.transpose(0, 1).reshape(source.shape[1], -1)[:, :count]
+    source = (values - outside if outside else values).reshape(-1, *values.shape[-3:])
+    points, padding = coordinates.reshape(3, -1), "border" if outside is None else "zeros"
+    if values.is_cuda or coordinates.requires_grad or values.requires_grad or min(source.shape[1:]) < 2:
+        found = functional.grid_sample(source[None], points.T[None, None, None], "bilinear", padding, False)
+    else:
+        source, found = source.contiguous(), source.new_empty(len(source), points.shape[1])
+        for start in range(0, points.shape[1], POINTS_AT_ONCE):
+            part = slice(start, start + POINTS_AT_ONCE)
+            _between_slices(source, points[:, part], padding, found[:, part])
     found = found.reshape(*values.shape[:-3], *coordinates.shape[1:])
-    return found + outside if outside else found
+    return found.add_(outside) if outside else found
+
+
+def _between_slices(source: Tensor, points: Tensor, padding: str, out: Tensor) -> None:
+    """On a CPU torch's 2D kernel is vectorised and its 3D one is not, so the slices are read as one tall image."""
+    (_, depth, rows, columns), count, threads = source.shape, points.shape[1], torch.get_num_threads()
+    x, y, z = points
+    height = torch.add(z.new_tensor((depth - 1) / 2), z, alpha=depth / 2).clamp_(0, depth - 1)
+    below = height.floor().clamp_(max=depth - 2)
+    # Each batch item goes to one thread, so the points are dealt out as a batch.
+    flat = points.new_empty(2, count + -count % threads)
+    flat[:, count:], flat[0, :count] = 0, x
+    torch.clamp(y, 1 / rows - 1, 1 - 1 / rows, out=flat[1, :count]).add_(below, alpha=2).sub_(depth - 2).div_(depth - 1)
+    places, height = torch.complex(*flat).view(flat.dtype).view(threads, 1, -1, 2), height.sub_(below)
+    for channel, into in zip(source, out, strict=True):
+        pair = channel.as_strided((threads, 2, (depth - 1) * rows, columns), (0, rows * columns, columns, 1))
+        lower, upper = functional.grid_sample(pair, places, "bilinear", padding, False)[:, :, 0].unbind(1)
+        if count % threads:
+            torch.lerp(lower.flatten()[:count], upper.flatten()[:count], height, out=into)
+        else:
+            torch.lerp(lower, upper, height.view(threads, -1), out=into.view(threads, -1))
+    for along, size in ((y, rows), (z, depth)) if padding == "zeros" else ():
+        out.mul_(along.abs().mul_(-size / 2).add_((size + 1) / 2).clamp_(0, 1))
 
 
 def sample_at(values: Tensor, grid: Grid, points_mm: Array, outside: float | None = None) -> Tensor:
@@ -108,6 +127,16 @@ def blur(values: Tensor, grid: Grid, sigma_mm: ArrayLike) -> Tensor:
     return along_axes(values, [_gaussian(n, s, values.device) for n, s in zip(sizes, sigmas, strict=True)])
 
 
+def broad_blur(grid: Grid, sigma_mm: float, device: torch.device) -> Callable[[Tensor], Tensor]:
+    """A Gaussian blur over many voxels, which is worked out on a coarse lattice and interpolated."""
+    coarse = grid.with_spacing(np.maximum(grid.spacing_mm, 0.7 * sigma_mm))
+    sigmas = np.sqrt(np.maximum(sigma_mm**2 - coarse.spacing_mm**2 / 4, 1)) / coarse.spacing_mm
+    shrinking = zip(coarse.size.tolist(), sigmas.tolist(), interpolation_weights(grid, coarse), strict=True)
+    down = [Band.of(_gaussian_weights(count, sigma) @ weights, device) for count, sigma, weights in shrinking]
+    up = [Band.of(weights, device) for weights in interpolation_weights(coarse, grid)]
+    return lambda values: along_axes(along_axes(values, down), up)
+
+
 def dilate(mask: Tensor, grid: Grid, margin_mm: ArrayLike) -> Tensor:
     """Grow a mask by a box, rounded to whole voxels."""
     reach = np.rint(np.asarray(margin_mm) / grid.spacing_mm).astype(int).tolist()
@@ -127,7 +156,11 @@ def erode(mask: Tensor, grid: Grid, margin_mm: ArrayLike) -> Tensor:
 
 @lru_cache(maxsize=256)
 def _gaussian(count: int, sigma: float, device: torch.device) -> Band:
+    return Band.of(_gaussian_weights(count, sigma), device)
+
+
+def _gaussian_weights(count: int, sigma: float) -> Array:
     distance = np.abs(np.arange(count)[:, None] - np.arange(count)) / max(sigma, 1e-3)
     # Cut at 4 sigma: smaller weights lead to denormal numbers, which are slow.
     weights = np.exp(-0.5 * np.minimum(distance, 5) ** 2) * (distance <= 4)
-    return Band.of(weights / weights.sum(1, keepdims=True), device)
+    return weights / weights.sum(1, keepdims=True)

@@ -1,9 +1,7 @@
 """The dose stage: the dose of the day, the dose so far, and whether the estimate still holds."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -18,6 +16,7 @@ from interfraction.dose.record import HOT_CC, DoseRecord, OrganDose
 from interfraction.dose.samples import Samples, samples_of
 from interfraction.errors import InputError
 from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.device import Item, Made, side_by_side
 from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.resample import resample, tensor
 from interfraction.imaging.structures import Structure
@@ -28,8 +27,6 @@ from interfraction.protocols import Role
 from interfraction.registration.checks import judge
 from interfraction.registration.working import Working
 
-Item = TypeVar("Item")
-Made = TypeVar("Made")
 TARGET_POINTS, DEPTH_MM = 12, 3.0
 
 
@@ -180,6 +177,4 @@ def _sampled(structures: Mapping[str, Structure], image: Grid) -> dict[str, Samp
 
 
 def _each(work: Callable[[Item], Made], items: Mapping[str, Item]) -> dict[str, Made]:
-    with ThreadPoolExecutor(min(torch.get_num_threads(), 4)) as pool:
-        made: Iterable[Made] = pool.map(work, items.values())
-        return dict(zip(items, made, strict=True))
+    return dict(zip(items, side_by_side(work, items.values()), strict=True))

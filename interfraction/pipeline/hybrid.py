@@ -12,9 +12,8 @@ from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.resample import resample
 from interfraction.pipeline.plan import Plan
-from interfraction.protocols import Role
 from interfraction.registration.checks import unfold
-from interfraction.registration.deformable import Registration, Tissue
+from interfraction.registration.deformable import Interrupt, Registration
 from interfraction.registration.steering import Guide, finish_steered
 from interfraction.registration.working import WorkingCbct
 from interfraction.segmentation.confidence import Signs, signs_of
@@ -77,14 +76,10 @@ def deform(
     working: WorkingCbct,
     start: Deformation,
     advisers: Sequence[Adviser],
+    interrupt: Interrupt = str,
 ) -> Deformed:
     """With no advisers, this is the plan-only engine."""
-    tissues = [
-        Tissue(shape.occupancy, shape.grid, matched.organ.stiffness, matched.organ.mobile, matched.organ.airless)
-        for matched, shape in plan.structures
-        if matched.role in (Role.ORGAN, Role.TARGET)
-    ]
-    registration = Registration(working, plan.working, start, tissues, plan.protocol.stiffness)
+    registration = Registration(working, plan.planned, start, interrupt)
     grid, opinions, vetted = working.grid.with_spacing(ADVICE_MM), dict[str, list[Tensor]](), set[str]()
     region = grid.overlap(grid.around(registration.organs.corners_mm, 15))
     for adviser in advisers:

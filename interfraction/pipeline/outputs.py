@@ -24,16 +24,25 @@ def write_result(
     aligned: Aligned, synthetic: Synthetic, contoured: Contoured, folder: Path, **more: Any
 ) -> dict[str, Any]:
     """Write the three outputs into a new or empty folder, and return the report."""
-    plan, cbct, match = aligned.plan, aligned.cbct, aligned.match
-    # The contours go first: they name the patient of a folder that a crash has left.
-    report = _write_contours(cbct, contoured, aligned.engine, plan.device, plan.protocol, folder) | {
-        **_write_synthetic(synthetic, cbct, cbct.position or plan.ct.position, folder),
+    return write_rest(aligned, synthetic, contoured, write_contours(aligned, contoured, folder) | more, folder)
+
+
+def write_contours(aligned: Aligned, contoured: Contoured, folder: Path) -> dict[str, Any]:
+    """They go first: they name the patient of a folder that a crash has left. Returns the report so far."""
+    plan, match = aligned.plan, aligned.match
+    return _write_contours(aligned.cbct, contoured, aligned.engine, plan.device, plan.protocol, folder) | {
         "match": {"source": match.source, "scan_to_plan": match.matrix.tolist(), "similarity": match.similarity},
         "deformation": asdict(aligned.quality),
         "outline_change_mm": contoured.outline_mm,
         "not_contoured_in_plan": plan.not_contoured,
-        **more,
     }
+
+
+def write_rest(
+    aligned: Aligned, synthetic: Synthetic, contoured: Contoured, report: dict[str, Any], folder: Path
+) -> dict[str, Any]:
+    position = aligned.cbct.position or aligned.plan.ct.position
+    report = report | _findings(contoured) | _write_synthetic(synthetic, aligned.cbct, position, folder)
     (folder / REPORT).write_text(json.dumps(report, indent=1))
     return report
 
@@ -75,8 +84,12 @@ def _write_contours(
         "series_uid": cbct.header.series_uid,
         "rtstruct_uid": rtstruct.SOPInstanceUID,
         "organs": {measured.name: _organ(measured) for measured in contoured.measured},
-        "findings": [asdict(item) | {"severity": item.severity.name.lower()} for item in contoured.findings],
+        **_findings(contoured),
     }
+
+
+def _findings(contoured: Contoured) -> dict[str, Any]:
+    return {"findings": [asdict(item) | {"severity": item.severity.name.lower()} for item in contoured.findings]}
 
 
 def _organ(measured: Measured) -> dict[str, Any]:

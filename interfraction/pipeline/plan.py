@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from interfraction.errors import InputError
 from interfraction.imaging.grid import Array, Volume
 from interfraction.imaging.resample import dilate, resample
 from interfraction.protocols import Matched, Protocol, Role, match_structures
+from interfraction.registration.deformable import FINE, ROUGH
+from interfraction.registration.planned import Planned, Tissue
 from interfraction.registration.rigid import Detail
 from interfraction.registration.working import Working
 from interfraction.segmentation.propagate import Shape
@@ -31,13 +34,29 @@ class Plan:
     detail: Detail
     contours_digest: str = ""
 
-    @property
+    @cached_property
     def keys(self) -> tuple[str, str]:
         """Of the patient with their planning CT, and of its contours as they are matched. Neither shows who it is."""
         names = sorted((matched.name, matched.planned_name) for matched, _ in self.structures)
         parts = (self.ct.header.identity.patient_id, digest_of(self.ct.slices)), (self.contours_digest, names)
         patient, contours = (hashlib.sha256(repr(part).encode()).hexdigest() for part in parts)
         return patient, contours
+
+    @cached_property
+    def planned(self) -> Planned:
+        tissues = [
+            Tissue(shape.occupancy, shape.grid, matched.organ.stiffness, matched.organ.mobile, matched.organ.airless)
+            for matched, shape in self.structures
+            if matched.role in (Role.ORGAN, Role.TARGET)
+        ]
+        return Planned(self.working, tissues, self.protocol.stiffness)
+
+    def warmed(self) -> "Plan":
+        """With all worked out that its first scan would otherwise wait for."""
+        _ = self.keys, self.planned.detail, self.planned.stiffness
+        for level in (*ROUGH, FINE):
+            self.planned.image(level.voxel_mm)
+        return self
 
     @property
     def centre_mm(self) -> Array:

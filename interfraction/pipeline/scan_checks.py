@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from interfraction.dicom.series import Series
+from interfraction.dicom.slices import SHORTEST_SCAN_MM
 from interfraction.pipeline.plan import Plan
 from interfraction.protocols.matching import UNKNOWN_SITE
 from interfraction.qa.findings import Finding, Severity
 from interfraction.registration.working import Working, WorkingCbct
 
 METAL_HU, LARGE_METAL_CC = 2200, 4.0
-SHORTEST_SCAN_MM = 100.0
 
 
 def check_scan(plan: Plan, cbct: Series, working: WorkingCbct) -> list[Finding]:

@@ -10,6 +10,7 @@ from interfraction.dicom.reg import Reg, choose_reg
 from interfraction.dicom.series import Series
 from interfraction.errors import InputError
 from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.device import side_by_side
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import Array, Volume
 from interfraction.imaging.resample import blur
@@ -20,16 +21,17 @@ from interfraction.pipeline.modelled import against_registration, draw, judge_al
 from interfraction.pipeline.plan import Plan
 from interfraction.pipeline.scan_checks import check_scan
 from interfraction.pipeline.synthetic import Synthetic, by_cyclegan, by_plan
-from interfraction.protocols import Organ, Protocol, Role
+from interfraction.protocols import Matched, Organ, Protocol, Role
 from interfraction.qa.action_levels import Measured, check_levels, check_outline
 from interfraction.qa.findings import Finding, Severity
 from interfraction.qa.metrics import compare, volume_and_centroid
 from interfraction.registration.checks import Quality, assess, judge, unfold
-from interfraction.registration.deformable import FIELD_MM
+from interfraction.registration.deformable import Interrupt
 from interfraction.registration.match import Match, Source, settle_match
 from interfraction.registration.mattes import mattes_rigid
 from interfraction.registration.morphons import morphons
 from interfraction.registration.outline import outline_change_mm
+from interfraction.registration.planned import FIELD_MM
 from interfraction.registration.rigid import Detail
 from interfraction.registration.shading import Shading
 from interfraction.registration.trust import with_plan_as_guide
@@ -66,9 +68,17 @@ class Contoured:
     findings: tuple[Finding, ...]  # worst first
     outline_mm: float | None = None
 
+    def with_findings(self, *more: Finding) -> "Contoured":
+        return replace(self, findings=tuple(sorted((*self.findings, *more), key=lambda finding: -finding.severity)))
+
 
 def align(
-    plan: Plan, cbct: Series, regs: Sequence[Reg] = (), same_patient: bool = False, engine: Engine = PLAN_ONLY
+    plan: Plan,
+    cbct: Series,
+    regs: Sequence[Reg] = (),
+    same_patient: bool = False,
+    engine: Engine = PLAN_ONLY,
+    interrupt: Interrupt = str,
 ) -> Aligned:
     """Match rigidly, then deform. Refuses a scan that is not of the plan's patient.
 
@@ -87,7 +97,7 @@ def align(
     working = with_plan_as_guide(working, plan.working, match.on_bone)
     start = Deformation.none(match.on_bone, working.grid.with_spacing(FIELD_MM), plan.device)
     if engine.method is Method.DEFORMABLE:
-        found = deform(plan, shapes, cbct.volume, working, start, engine.advisers)
+        found = deform(plan, shapes, cbct.volume, working, start, engine.advisers, interrupt)
         deformation, folded, corrected_hu, signs = found.deformation, found.folded, found.corrected_hu, found.signs
     else:
         deformation = replace(start, rigid=mattes_rigid(working, plan.working, match.matrix))
@@ -117,9 +127,8 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
     rigid = aligned.deformation.rigid_part
     findings = [*judge(aligned.quality), *aligned.match.findings, *check_scan(plan, cbct, aligned.working)]
     drawn = draw(segmenter, plan.protocol, _shown(segmenter, cbct, synthetic), *where) if segmenter else {}
-    findings += synthetic.findings if synthetic else []
-    structures, planned, measured = [], [], []
-    for matched, shape in plan.structures:
+
+    def one(matched: Matched, shape: Shape) -> Contoured:
         today = carry(
             aligned.shapes[matched.name],
             rigid if matched.role is Role.AID else aligned.deformation,
@@ -127,32 +136,40 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
             clip=matched.is_measured,
             change=(changes.outline_change, changes.grid) if matched.role is Role.BODY else None,
         )
-        signs = aligned.signs.get(matched.name)
+        signs, doubts = aligned.signs.get(matched.name), list[Finding]()
         iou = expected_iou(signs) if signs and today.structure.contours else None
         if matched.role is Role.ORGAN and matched.name in drawn:
             iou = drawn[matched.name].predicted_iou if drawn[matched.name].volume_cc else iou
             today, doubts = against_registration(drawn[matched.name], today, grid)
-            findings += doubts
         elif iou is not None and iou < LEAST_IOU and matched.role is not Role.OTHER:
             message = f"{matched.name} may be wrong (confidence {iou:.2f}); review it."
-            findings.append(Finding("doubtful_contour", Severity.WARNING, message, matched.name))
-        structure, change = today.structure, None
-        if matched.is_measured:
-            planned.append(carry(shape, rigid, *where).structure)
-            if structure.contours and planned[-1].contours:
-                change = compare(structure, planned[-1], grid)
-        volume_cc = None
+            doubts = [Finding("doubtful_contour", Severity.WARNING, message, matched.name)]
+        structure, volume_cc = today.structure, None
+        planned = (carry(shape, rigid, *where).structure,) if matched.is_measured else ()
+        change = (
+            compare(structure, planned[0], grid) if structure.contours and planned and planned[0].contours else None
+        )
         if structure.contours:
             volume_cc = change.volume_cc if change else volume_and_centroid(structure, grid)[0]
-        measured.append(Measured(matched.name, matched.role, volume_cc, shape.volume_cc, today.truncated, change, iou))
-        if matched.is_measured:
-            findings += check_levels(measured[-1], matched.organ)
+        measured = Measured(matched.name, matched.role, volume_cc, shape.volume_cc, today.truncated, change, iou)
+        doubts += check_levels(measured, matched.organ) if matched.is_measured else []
         notes = ["Carried rigidly"] * (matched.role is Role.AID) + [CUT] * today.truncated
-        structures.append(replace(structure, note="; ".join(notes)))
+        return Contoured((replace(structure, note="; ".join(notes)),), planned, (measured,), tuple(doubts))
+
+    parts = side_by_side(lambda pair: one(*pair), plan.structures[::-1])[::-1]  # the body, which takes longest, first
     outline_mm = outline_change_mm(aligned.working, plan.working, aligned.match.matrix, plan.centre_mm)
-    findings += check_outline(outline_mm, plan.protocol)
-    findings.sort(key=lambda finding: -finding.severity)
-    return Contoured(tuple(structures), tuple(planned), tuple(measured), tuple(findings), outline_mm)
+    return Contoured(
+        tuple(item for part in parts for item in part.structures),
+        tuple(item for part in parts for item in part.planned),
+        tuple(item for part in parts for item in part.measured),
+        (),
+        outline_mm,
+    ).with_findings(
+        *findings,
+        *(item for part in parts for item in part.findings),
+        *check_outline(outline_mm, plan.protocol),
+        *(synthetic.findings if synthetic else ()),
+    )
 
 
 def contour_without_plan(

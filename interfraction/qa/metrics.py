@@ -28,6 +28,8 @@ class Comparison:
 
 def volume_and_centroid(structure: Structure, grid: Grid) -> tuple[float, Array]:
     """Volume in cc and centroid in mm, from partial voxels, so that they hardly depend on the grid."""
+    span_mm = np.ptp(np.concatenate(structure.contours), axis=0)[:2].max()
+    grid = grid.with_spacing((*np.maximum(grid.spacing_mm[:2], span_mm / 100), grid.spacing_mm[2]))
     occupancy = occupancy_of(structure, grid)
     rows = occupancy.array.sum(2, dtype=float)
     profiles = occupancy.array.sum((0, 1), dtype=float), rows.sum(0), rows.sum(1)
@@ -74,7 +76,7 @@ def _surface_mm(mask: Volume) -> Array:
 
 def _distances(a: Array, b: Array) -> tuple[float, float, float, float]:
     there, back = (
-        cKDTree(to, leafsize=32, balanced_tree=False, compact_nodes=False).query(start, workers=-1)[0]
+        cKDTree(to, leafsize=32, balanced_tree=False, compact_nodes=False).query(start)[0]
         for start, to in ((a, b), (b, a))
     )
     both = np.concatenate([there, back])

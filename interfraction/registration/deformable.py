@@ -1,7 +1,6 @@
 """Deformable registration: a smooth displacement field, found coarse to fine."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 from torch import Tensor
 
 from interfraction.imaging.deformation import Deformation
-from interfraction.imaging.grid import AIR_HU, Grid, transform_points
+from interfraction.imaging.grid import Grid, transform_points
 from interfraction.imaging.resample import (
     blur,
     dilate,
@@ -19,52 +18,31 @@ from interfraction.imaging.resample import (
     to_unit_cube,
 )
 from interfraction.registration.descent import ImageTerm, Level, descend, shape_term
+from interfraction.registration.planned import IMAGE_BLUR, Planned, Tissue, detail_of, soft_tissue
 from interfraction.registration.shading import Shading
-from interfraction.registration.working import WORKING_MM, Working, WorkingCbct
+from interfraction.registration.working import WorkingCbct
 
 ROUGH = Level(8, 16, 30), Level(5, 12, 25), Level(3.5, 8, 30, organs_only=True)
 FINE = Level(3, 7, 20, organs_only=True)
-DETAIL = Level(3, 7, 15, step=0.2, remembered=0)
-FIELD_MM = 4.0
+DETAIL = Level(3, 7, 10, step=0.25, remembered=0)
 RIM_MM = 4.0  # of the field of view, where the image is not used
 ORGAN_MARGIN_MM = 25.0
-# The images: soft tissue only, with gas filled in, since it comes and goes.
-WINDOW_HU = (-150.0, 160.0)
-GAS_CORE_HU, GAS_BELOW_HU, GAS_RIM_HU = -430.0, -300.0, -240.0
-IMAGE_BLUR = 0.5  # in voxels of the level
-# The last level's images: the reach of their local mean, their contrast, and the contrast below which they fade.
-DETAIL_MM, DETAIL_HU, NOISE_HU = 4.0, 50.0, 25.0
+GAS_BELOW_HU = -300.0
 AGREEMENT = (0.5, 0.7)  # the local correlation of the two over which that level gains its say
-BONE_STIFFNESS, SOLID_STIFFNESS = 3.0, 2.4
+SOLID_STIFFNESS = 2.4
 GAS_WEIGHT = 8.0  # against the images, where an airless organ lies on gas
+GAS_MM = 5.0
+Interrupt = Callable[[], object]  # called between levels; it raises if the work is no longer wanted
 Terms = Callable[[Grid], list[ImageTerm]]  # for a grid of control points
-
-
-@dataclass(frozen=True, eq=False)
-class Tissue:
-    """A region of the planning CT with a stiffness of its own."""
-
-    occupancy: Tensor
-    grid: Grid
-    stiffness: float
-    mobile: bool
-    airless: bool = False
 
 
 class Registration:
     """Two scans made ready to be compared, in stages between which the field can be steered."""
 
-    def __init__(
-        self, cbct: WorkingCbct, ct: Working, start: Deformation, tissues: Sequence[Tissue], stiffness: float
-    ) -> None:
-        self.cbct, self.start, self.organs = cbct, start, _organ_region(cbct.grid, start, tissues)
-        self.ct = ct = ct.cropped(ct.grid.around(transform_points(start.rigid, cbct.grid.corners_mm), 40))
-        self._gut_hu, self._shading = _gut_hu(ct, tissues), Shading(cbct)
-        self._planned = _soft_tissue(ct.hu, ct.body, ct.grid, self._gut_hu)
-        self._planned_detail = _detail(blur(ct.hu, ct.grid, 1.5), ct.grid)  # blurred as the CBCT is
-        self._airless = [tissue for tissue in tissues if tissue.airless]
-        relative, grid = _stiffness_map(ct, tissues)
-        self._stiffness, self._solid = (stiffness * relative, grid), stiffness * SOLID_STIFFNESS
+    def __init__(self, cbct: WorkingCbct, planned: Planned, start: Deformation, interrupt: Interrupt = str) -> None:
+        self.cbct, self.ct, self.start, self._planned, self._interrupt = cbct, planned.ct, start, planned, interrupt
+        self.organs, self._shading = _organ_region(cbct.grid, start, planned.tissues), Shading(cbct)
+        self._airless = [tissue for tissue in planned.tissues if tissue.airless]
 
     def rough(self) -> Deformation:
         deformation = self.start
@@ -91,30 +69,31 @@ class Registration:
         cbct, ct = self.cbct, self.ct
         grid = (self.organs if level.organs_only else cbct.grid).with_spacing(level.voxel_mm)
         control, sigma_mm = grid.with_spacing(level.control_mm), IMAGE_BLUR * level.voxel_mm
-        today = _soft_tissue(self._shading.matched(ct, deformation), cbct.body, cbct.grid, self._gut_hu)
-        fixed = blur(resample(today, cbct.grid, grid), grid, sigma_mm)
-        # The planning CT is read at points, so it gets here the averaging that resampling gave the CBCT.
-        moving = blur(self._planned, ct.grid, np.sqrt(sigma_mm**2 + (level.voxel_mm**2 - WORKING_MM**2) / 12))
+        part = cbct.grid.overlap(cbct.grid.around(grid.corners_mm, 12))
+        hu = self._shading.matched(ct, deformation, part)
+        today = soft_tissue(hu, cbct.body[cbct.grid.slices_of(part)], part, self._planned.gut_hu)
+        fixed, moving = blur(resample(today, part, grid), grid, sigma_mm), self._planned.image(level.voxel_mm)
         coordinates = deformation.coordinates(ct.grid, grid)
         weight = resample((cbct.depth_mm > RIM_MM).float(), cbct.grid, grid) * _within_ends(coordinates, ct.grid)
         images = ImageTerm(fixed, moving, weight, coordinates, to_unit_cube(ct.grid) @ deformation.rigid, grid, control)
         terms = [images, *more(control)]
         if self._airless and level.organs_only:
             # Filled in, the gas of a bowel would pass for the bladder beside it.
-            gas = resample(self._gas, cbct.grid, grid) * weight * GAS_WEIGHT
+            coarse = grid.with_spacing(max(level.voxel_mm, GAS_MM))
+            gas = resample(resample(self._gas, cbct.grid, grid) * weight, grid, coarse) * GAS_WEIGHT
             terms += [
-                shape_term(t.occupancy, t.grid, torch.zeros_like(gas), gas, deformation, grid, control)
+                shape_term(t.occupancy, t.grid, torch.zeros_like(gas), gas, deformation, coarse, control)
                 for t in self._airless
             ]
         return self._updated(deformation, terms, control, level, free_mm)
 
     def is_solid(self, deformation: Deformation, grid: Grid) -> Tensor:
-        return deformation.warp(*self._stiffness, grid) > self._solid
+        return deformation.warp(*self._planned.stiffness, grid) > self._planned.usual_stiffness * SOLID_STIFFNESS
 
     def agreement(self, deformation: Deformation, today_hu: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
         """The product of the two scans' detail, and its energy. The ratio of their sums is a correlation."""
         fixed, coordinates, weight = self._details(deformation, today_hu, grid)
-        return _products(fixed, sample(self._planned_detail, coordinates), weight)
+        return _products(fixed, sample(self._planned.detail, coordinates), weight)
 
     def _details(self, deformation: Deformation, today_hu: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
         cbct, ct, coordinates = self.cbct, self.ct, deformation.coordinates(self.ct.grid, grid)
@@ -122,7 +101,7 @@ class Registration:
         inner, near, depth_mm = resample(self._places, cbct.grid, grid)
         gas = (inner > 0.5) & (torch.minimum(hu, sample(ct.hu, coordinates)) < GAS_BELOW_HU)
         weight = near * ((depth_mm > 2 * RIM_MM) & ~dilate(gas, grid, 4) & _within_ends(coordinates, ct.grid))
-        return _detail(blur(hu, grid, 1.0), grid), coordinates, weight
+        return detail_of(blur(hu, grid, 1.0), grid), coordinates, weight
 
     @cached_property
     def _gas(self) -> Tensor:
@@ -135,7 +114,7 @@ class Registration:
 
     def _fit_detail(self, deformation: Deformation, today_hu: Tensor) -> Deformation:
         """A last level on every edge, bone and skin too. The window of the others would shift a blurred edge."""
-        grid, moving = self.cbct.grid.with_spacing(DETAIL.voxel_mm), self._planned_detail
+        grid, moving = self.cbct.grid.with_spacing(DETAIL.voxel_mm), self._planned.detail
         control, (fixed, coordinates, weight) = (
             grid.with_spacing(DETAIL.control_mm),
             self._details(deformation, today_hu, grid),
@@ -155,19 +134,14 @@ class Registration:
         level: Level,
         free_mm: Tensor | float = 0.0,
     ) -> Deformation:
+        self._interrupt()
         so_far_mm = resample(deformation.field_mm - free_mm, deformation.grid, control)
-        update = descend(terms, so_far_mm, deformation.warp(*self._stiffness, control), control, level)
+        update = descend(terms, so_far_mm, deformation.warp(*self._planned.stiffness, control), control, level)
         return deformation.plus(_spread(update, control, deformation.grid, fade=level.organs_only))
 
 
 def _products(fixed: Tensor, warped: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
     return 2 * fixed * warped * weight, (fixed.square() + warped.square()) * weight
-
-
-def _detail(hu: Tensor, grid: Grid) -> Tensor:
-    """Less its local mean, and scaled to one local contrast, so that shading and calibration do not show."""
-    detail = hu - blur(hu, grid, DETAIL_MM)
-    return DETAIL_HU * detail * blur(detail.square(), grid, DETAIL_MM).add_(NOISE_HU**2).rsqrt_()
 
 
 def _within_ends(coordinates: Tensor, ct: Grid) -> Tensor:
@@ -192,31 +166,6 @@ def _calm_beyond_view(deformation: Deformation, cbct: WorkingCbct) -> Deformatio
     sums = blur(sums, grid, 25) + 8 * blur(sums, grid, 8)
     share = blur(((2 * RIM_MM - depth_mm) / (3 * RIM_MM)).clamp(0, 1), grid, 3)
     return deformation.plus((sums[:3] / (sums[3] + 0.2) - field_mm) * share)
-
-
-def _soft_tissue(hu: Tensor, body: Tensor, grid: Grid, gut_hu: float) -> Tensor:
-    # With the blurred rim around it, but not so far that the filling would reach through a thin wall.
-    gas = (dilate(body & (hu < GAS_CORE_HU), grid, 2) | (hu < GAS_RIM_HU)) & erode(body, grid, (6, 6, 0))
-    return hu.clamp(*WINDOW_HU).masked_fill_(gas, gut_hu).masked_fill_(~body, WINDOW_HU[0] - 100)
-
-
-def _gut_hu(ct: Working, tissues: Sequence[Tissue]) -> float:
-    """What gas is filled with: the HU of the patient's own soft organs, which contrast may have raised."""
-    inside = [
-        resample(ct.hu, ct.grid, tissue.grid, AIR_HU)[tissue.occupancy > 0.5] for tissue in tissues if tissue.mobile
-    ]
-    hu = torch.cat([*inside, ct.hu.new_full((1,), 30)])
-    return float(hu[(hu > 0) & (hu < WINDOW_HU[1])].median())
-
-
-def _stiffness_map(ct: Working, tissues: Sequence[Tissue]) -> tuple[Tensor, Grid]:
-    grid = ct.grid.with_spacing(FIELD_MM)
-    logarithm = resample((ct.hu > 200).float(), ct.grid, grid) * float(np.log(BONE_STIFFNESS))
-    for tissue in sorted(tissues, key=lambda tissue: tissue.stiffness):
-        if tissue.stiffness != 1:
-            share = resample(tissue.occupancy, tissue.grid, grid, 0)
-            logarithm += share * (float(np.log(tissue.stiffness)) - logarithm)
-    return logarithm.exp(), grid
 
 
 def _organ_region(grid: Grid, start: Deformation, tissues: Sequence[Tissue]) -> Grid:

@@ -13,7 +13,15 @@ from torch import Tensor
 
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Grid
-from interfraction.imaging.resample import blur, interpolation_weights, resample, sample, tensor, to_unit_cube
+from interfraction.imaging.resample import (
+    blur,
+    broad_blur,
+    interpolation_weights,
+    resample,
+    sample,
+    tensor,
+    to_unit_cube,
+)
 from interfraction.imaging.separable import Band, along_axes
 
 # The loss: log(1 + (d / OUTLIER_HU)^2) of the difference d, less its local mean.
@@ -51,7 +59,8 @@ class ImageTerm:
     ) -> None:
         device = fixed.device
         self.fixed, self.moving, self.weight, self.coordinates, self.grid = fixed, moving, weight, coordinates, grid
-        self.share = 1 / (blur(weight, grid, LOCAL_MEAN_MM) + 1e-3) if has_mean else None
+        self.local_mean = broad_blur(grid, LOCAL_MEAN_MM, device)
+        self.share = 1 / (self.local_mean(weight) + 1e-3) if has_mean else None
         self.to_moving = tensor(to_moving[:3, :3], device)
         weights = interpolation_weights(control, grid)
         self.up, self.down = [Band.of(w, device) for w in weights], [Band.of(w.T, device) for w in weights]
@@ -72,7 +81,7 @@ class ImageTerm:
     def _high_pass(self, values: Tensor) -> Tensor:
         if self.share is None:
             return values
-        return values.addcmul_(blur(values * self.weight, self.grid, LOCAL_MEAN_MM), self.share, value=-1)
+        return values.addcmul_(self.local_mean(values * self.weight), self.share, value=-1)
 
 
 def shape_term(

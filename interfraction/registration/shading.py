@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from interfraction.imaging.deformation import Deformation
-from interfraction.imaging.grid import AIR_HU
+from interfraction.imaging.grid import AIR_HU, Grid
 from interfraction.imaging.resample import blur, erode, resample
 from interfraction.registration.working import Working, WorkingCbct
 
@@ -26,6 +26,9 @@ class Shading:
 
     def corrected(self, ct: Working, deformation: Deformation) -> Tensor:
         """The CBCT's HU, on its working grid."""
+        return self._corrected(ct, deformation, self._cbct.grid)
+
+    def _corrected(self, ct: Working, deformation: Deformation, part: Grid) -> Tensor:
         planned = deformation.warp(ct.hu, ct.grid, self._grid, AIR_HU)
         soft = self._usable & (planned > SOFT_TISSUE_HU[0]) & (planned < SOFT_TISSUE_HU[1])
         planned -= AIR_HU
@@ -43,9 +46,10 @@ class Shading:
         detail = (planned - mean) * agreeing
         slope = (detail * (self._density * gain - mean)).sum() / (detail.square().sum() + 1)
         self._stretch, self._mean_hu = slope.clamp(1, LARGEST_STRETCH), mean + AIR_HU
-        return (self._cbct.hu - AIR_HU) * resample(gain, self._grid, self._cbct.grid) + AIR_HU
+        density = self._cbct.hu[self._cbct.grid.slices_of(part)] - AIR_HU
+        return density.mul_(resample(gain, self._grid, part)).add_(AIR_HU)
 
-    def matched(self, ct: Working, deformation: Deformation) -> Tensor:
+    def matched(self, ct: Working, deformation: Deformation, part: Grid) -> Tensor:
         """As `corrected`, with no more contrast than the CT. A gain that makes up for an offset stretches it."""
-        hu = self.corrected(ct, deformation)
-        return torch.lerp(resample(self._mean_hu, self._grid, self._cbct.grid), hu, 1 / self._stretch)
+        hu = self._corrected(ct, deformation, part)
+        return torch.lerp(resample(self._mean_hu, self._grid, part), hu, 1 / self._stretch)

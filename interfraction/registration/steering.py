@@ -6,7 +6,7 @@ Targets and bone follow the registration alone.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -17,8 +17,8 @@ from interfraction.imaging.resample import blur, resample
 from interfraction.registration.deformable import ROUGH, Registration, Terms
 from interfraction.registration.descent import SHAPE_BLUR_MM, ImageTerm, Level, shape_term
 
-STEERING = Level(5, 10, 40, organs_only=True, step=0.3, remembered=0)
-SETTLING = ROUGH[-1]
+STEERING = Level(5, 10, 24, organs_only=True, step=0.4, remembered=0)
+SETTLING = replace(ROUGH[-1], steps=16)
 WEIGHT, FIRM_WEIGHT = 3.5, 30.0  # of a guide against the images
 OUTRIGHT_DICE = 0.8
 # The reach of the local correlation, the energy below which it says nothing, and a change in it that is decisive.

@@ -16,7 +16,7 @@ from interfraction.db.sign_ins import start_link
 from interfraction.errors import ServiceError
 from interfraction.protocols import load_protocols
 from interfraction.pulse import parts_needed
-from interfraction.settings import LOOPBACK, Home
+from interfraction.settings import Home
 
 START_WITHIN_SECONDS = 300
 LONGEST_PAUSE_SECONDS = 30
@@ -129,7 +129,7 @@ def _require_free_ports(home: Home) -> None:
     wanted = {
         "--dicom-port": (settings.node.host, settings.node.port),
         "--dashboard-port": (settings.dashboard.host, settings.dashboard.port),
-        "--prefect-port": (LOOPBACK, settings.prefect.port),
+        "--prefect-port": (settings.prefect.host, settings.prefect.port),
     }
     if len({port for _, port in wanted.values()}) < len(wanted):
         raise ServiceError("The DICOM, dashboard and Prefect ports must all differ.")

@@ -167,7 +167,7 @@ def test_a_run_that_lost_its_claim_stores_nothing(clinic, monkeypatch):
     assert (work.claim(clinic.database, scan_id), work.take_owed(clinic.database)) == (None, [])
     monkeypatch.setattr(work, "DEAD_AFTER", timedelta(0))
     finished = clinic.work()
-    assert all(map(stalled.attempt, stalled.steps))
+    assert not all(map(stalled.attempt, stalled.steps))
     assert (clinic.status(), len(list(clinic.home.results.iterdir()))) == (finished, 1)
 
 

@@ -16,8 +16,9 @@ from interfraction.imaging.structures import Structure
 from interfraction.imaging.trace import trace
 from interfraction.qa.metrics import compare
 from interfraction.registration.checks import assess, judge, unfold
-from interfraction.registration.deformable import Registration, Tissue
+from interfraction.registration.deformable import Registration
 from interfraction.registration.match import Source, settle_match
+from interfraction.registration.planned import Planned, Tissue
 from interfraction.registration.rigid import Detail
 from interfraction.registration.trust import with_plan_as_guide
 from interfraction.registration.working import Working, WorkingCbct
@@ -46,8 +47,8 @@ def course(site="pelvis"):
     return planned, ct, today, scan_cbct(today, SCAN, MATCH, random, imager)
 
 
-def register(*inputs):
-    registration = Registration(*inputs)
+def register(cbct, ct, start, tissues, stiffness):
+    registration = Registration(cbct, Planned(ct, tissues, stiffness), start)
     return registration.finish(registration.rough())
 
 

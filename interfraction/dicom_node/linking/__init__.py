@@ -39,13 +39,13 @@ def settle(
         patient = session.get(Patient, patient_id)
         if patient is None:
             return
-        quiet = timedelta(seconds=node.quiet_seconds)
+        quiet, due = timedelta(seconds=node.quiet_seconds), {}
         evidence = Evidence.gather(session, patient)
         for series in patient.series:
             series.is_cbct |= node.is_cbct(series.model)
             if series.receiving:
-                is_quiet = as_of is not None and series.received_at + quiet <= as_of
-                close_series(session, series, evidence, is_quiet or series.uid in all_sent)
+                silence = quiet if series.uid in all_sent else (as_of or series.received_at) - series.received_at
+                due[series] = series.received_at + close_series(session, series, evidence, silence, quiet)
         repeats = settle_repeats(session, patient, evidence)
         attach_structure_sets(session, patient, evidence, {k: v for k, v in repeats.items() if lie_alike(k, v)})
         plans = update_plans(session, patient, evidence, protocols)
@@ -58,4 +58,4 @@ def settle(
             owe_doses(session, course)
         reopen_on_new_versions(patient)
         queue_personal(session, patient, plans, database.home)
-        patient.settle_at = min((s.received_at + quiet for s in patient.series if s.receiving), default=None)
+        patient.settle_at = min((moment for series, moment in due.items() if series.receiving), default=None)

@@ -1,19 +1,28 @@
 """Whether a series has all come."""
 
 from collections.abc import Sequence
+from datetime import timedelta
+
+import numpy as np
 
 from interfraction.db import Session, catalogue
 from interfraction.db.contours import store_grid
 from interfraction.db.models import Series, StoredObject
-from interfraction.dicom.slices import Slice, digest_of, grid_of, order_slices
+from interfraction.dicom.slices import SHORTEST_SCAN_MM, Slice, digest_of, grid_of, heights_mm, order_slices
 from interfraction.dicom_node.linking.evidence import Evidence, frozen, identity_of, made_at
 from interfraction.errors import InputError
 
+SHORTEST_PAUSE, PAUSE_IN_SLICES = timedelta(seconds=0.1), 4
 
-def close_series(session: Session, series: Series, evidence: Evidence, is_quiet: bool) -> None:
+
+def close_series(
+    session: Session, series: Series, evidence: Evidence, silence: timedelta, quiet: timedelta
+) -> timedelta:
     """Sum up a series' slices. It stops receiving when it has gone quiet, or has just what another object lists.
 
     DICOM has no end-of-series message, and the end of an association is none: some senders open one for each image.
+    A CBCT that looks whole stops at the first pause, since a late slice supersedes its run. Returns the silence after
+    which to look again.
     """
     objects = catalogue.slices_of(session, series)
     usable = [stored for stored in objects if not stored.set_aside]
@@ -37,7 +46,18 @@ def close_series(session: Session, series: Series, evidence: Evidence, is_quiet:
         series.stack, series.digest = [digests[item] for item in ordered], digest_of(ordered)
         store_grid(series, grid_of(ordered))
     is_as_listed = not series.problem and set(series.image_uids) in evidence.image_lists(series.frame_uid)
-    series.receiving = not (is_quiet or is_as_listed)
+    enough = quiet
+    if series.is_cbct and not series.problem and _looks_whole(ordered):
+        pace = (series.received_at - objects[0].received_at) / len(objects)
+        enough = min(max(SHORTEST_PAUSE, PAUSE_IN_SLICES * pace), quiet)
+    series.receiving = not (silence >= enough or is_as_listed)
+    series.doubted_until = None if silence >= quiet or is_as_listed else series.received_at + quiet
+    return enough
+
+
+def _looks_whole(ordered: Sequence[Slice]) -> bool:
+    numbers = [item.number for item in ordered if item.number is not None]
+    return min(numbers, default=1) <= 1 and np.ptp(heights_mm(ordered)) >= SHORTEST_SCAN_MM
 
 
 def _require_as_listed(session: Session, series: Series) -> None:

@@ -26,6 +26,7 @@ def _owner(name: str, table: str) -> sa.Column[int]:
 def upgrade() -> None:
     op.add_column("patients", sa.Column("audit_key", sa.Text()))
     op.add_column("results", sa.Column("outline_mm", sa.Double()))
+    op.add_column("series", sa.Column("doubted_until", sa.DateTime()))
     op.add_column("courses", sa.Column("goals", sa.JSON()))
     _table(
         "daily_doses",

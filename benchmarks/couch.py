@@ -1,0 +1,75 @@
+"""What the patient on the couch waits for: the engine alone, and the whole service from the last slice sent."""
+
+import shutil
+import threading
+import time
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from statistics import median
+
+import psutil
+import torch
+
+from interfraction.db import personal
+from interfraction.db.erase import erase_patient
+from interfraction.pipeline import stages
+from interfraction.pipeline.engines import engine_of
+from interfraction.pipeline.folders import Folder
+from interfraction.pipeline.plan import prepare_plan
+from interfraction.protocols import load_protocols
+from tests.kit.programs import eventually, run
+
+
+def engine_seconds(day, bundle, device, repeats):
+    """From a loaded scan to contours and their measures, with the plan prepared and the personal model loaded."""
+    planned, scanned = Folder.read(day.parent / "plan"), Folder.read(day / "cbct")
+    plan = prepare_plan(planned.series(), planned.rtstruct(), load_protocols().values(), device).warmed()
+    engine, cbct, regs, seconds = engine_of("deformable", [bundle], device), scanned.series(), scanned.regs(), []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        stages.contour(stages.align(plan, cbct, regs, engine=engine))
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        seconds.append(time.perf_counter() - started)
+    return median(seconds[1:])
+
+
+@contextmanager
+def peak_memory(process):
+    """Yields a list whose one item becomes the process's largest resident size in GB."""
+    peak, stop = [0.0], threading.Event()
+
+    def watch():
+        with suppress(psutil.Error):
+            while not stop.wait(0.02):
+                peak[0] = max(peak[0], process.memory_info().rss / 1e9)
+
+    threading.Thread(target=watch, daemon=True).start()
+    yield peak
+    stop.set()
+
+
+def send(service, folder):
+    run("storescu", "-R", "--max-pdu", 131072, "--max-send-pdu", 131072, "+sd", "127.0.0.1", service.port, folder)
+
+
+def through_the_service(service, day, bundle):
+    """Seconds from the sender's exit to stored contours, and to the finished dose; the worker's peak; the scan."""
+    for patient_id in {scan["patient_id"] for scan in service.status()}:
+        erase_patient(service.database, patient_id, "benchmark")
+    service.take_files(day.parent / "plan")
+    lesson = personal.claim(service.database, personal.next_owed(service.database))
+    shutil.copytree(bundle, service.home.personal_models / lesson.folder)
+    personal.finish(service.database, lesson, "personal")
+    time.sleep(5)  # a plan comes days before its first scan
+    with peak_memory(service.parts()["worker"]) as peak:
+        send(service, day / "cbct")
+        sent = time.time()
+
+        def finished():
+            time.sleep(0.15)
+            return [scan for scan in service.status() if scan["state"] == "done" and not scan["dose"]["is_owed"]]
+
+        (scan,) = eventually(finished, 600)
+    assert "personal" in scan["engine"]
+    return datetime.fromisoformat(scan["contoured_at"]).timestamp() - sent, time.time() - sent, peak[0], scan

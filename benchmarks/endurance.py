@@ -1,0 +1,39 @@
+"""Each process's memory over many fractions."""
+
+import copy
+from collections import defaultdict
+
+import numpy as np
+from pydicom.uid import generate_uid
+
+from interfraction.dicom.files import find_files, read_file
+from tests.kit.objects import under_new_uids
+
+
+def memory_over(service, day, fractions, every=20):
+    """Yields the count so far and each part's resident GB. Each patient is a copy with pixels of their own."""
+    planned, scanned = (list(map(read_file, find_files([folder]))) for folder in (day.parent / "plan", day / "cbct"))
+    slices = [item for item in scanned if item.Modality == "CT"]
+    for count in range(fractions):
+        patient_id = f"SIM-ENDURANCE-{count // every}"
+        if count % every == 0:
+            service.receive(_another(planned, patient_id))
+        today = under_new_uids(slices, PatientID=patient_id)
+        for image in today:
+            image.AcquisitionDate = f"{np.datetime64('today') - 19 + count % every}".replace("-", "")
+            image.PixelData = bytes([count % 251]) + image.PixelData[1:]
+        service.receive(today)
+        service.finished(today[0].SeriesInstanceUID)
+        if (count + 1) % every == 0:
+            yield count + 1, {name: round(part.memory_info().rss / 1e9, 2) for name, part in service.parts().items()}
+
+
+def _another(objects, patient_id):
+    """Copies in which each UID that is not the standard's own is new."""
+    copies, new = copy.deepcopy(objects), defaultdict(generate_uid)
+    for dataset in copies:
+        dataset.PatientID = patient_id
+        for element in dataset.iterall():
+            if element.VR == "UI" and element.value.is_private:
+                element.value = new[element.value]
+    return copies

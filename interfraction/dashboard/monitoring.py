@@ -1,0 +1,41 @@
+"""Health and Prometheus endpoints. They need no sign-in, and give counts alone."""
+
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Gauge, generate_latest
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from interfraction.dashboard.store import database
+from interfraction.db import DatabaseError
+from interfraction.db.health import health_of
+
+
+def _health(_: Request) -> Response:
+    try:
+        parts = {part: len(alive) for part, alive in health_of(database()).parts.items()} | {"database": 1}
+    except DatabaseError:
+        parts = {"database": 0}
+    return JSONResponse(parts, 200 if all(parts.values()) else 503)
+
+
+def _metrics(_: Request) -> Response:
+    health, registry = health_of(database()), CollectorRegistry()
+
+    def gauge(name: str, words: str, *labels: str) -> Gauge:
+        return Gauge(name, words, labels, namespace="interfraction", registry=registry)
+
+    processes, scans = gauge("processes", "Live processes", "part"), gauge("scans", "Scans by state", "state")
+    for part, alive in health.parts.items():
+        processes.labels(part).set(len(alive))
+    for state, count in health.scans.items():
+        scans.labels(state).set(count)
+    gauge("exports_owed", "Exports that have not yet gone").set(health.exports_owed)
+    gauge("disk_free_bytes", "Room on the home's disk").set(health.free_bytes)
+    if health.last_received_at:
+        gauge("last_slice_timestamp_seconds", "When a slice last came").set(health.last_received_at.timestamp())
+    if health.last_latency is not None:
+        gauge("contour_latency_seconds", "From the latest scan's last slice to its contours").set(health.last_latency)
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+
+
+ROUTES = [Route("/health", _health), Route("/metrics", _metrics)]

@@ -1,0 +1,86 @@
+"""The planning CT as the deformable registration sees it. Nothing here depends on a scan, so a plan keeps it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from interfraction.imaging.grid import AIR_HU, Grid
+from interfraction.imaging.resample import blur, dilate, erode, resample
+from interfraction.registration.working import WORKING_MM, Working
+
+FIELD_MM = 4.0
+# The images: soft tissue only, with gas filled in, since it comes and goes.
+WINDOW_HU = (-150.0, 160.0)
+GAS_CORE_HU, GAS_RIM_HU = -430.0, -240.0
+IMAGE_BLUR = 0.5  # in voxels of the level
+# The last level's images: the reach of their local mean, their contrast, and the contrast below which they fade.
+DETAIL_MM, DETAIL_HU, NOISE_HU = 4.0, 50.0, 25.0
+BONE_STIFFNESS = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Tissue:
+    """A region of the planning CT with a stiffness of its own."""
+
+    occupancy: Tensor
+    grid: Grid
+    stiffness: float
+    mobile: bool
+    airless: bool = False
+
+
+class Planned:
+    def __init__(self, ct: Working, tissues: Sequence[Tissue], stiffness: float) -> None:
+        self.ct, self.tissues, self.usual_stiffness = ct, tissues, stiffness
+        self._levels: dict[float, Tensor] = {}
+
+    def image(self, voxel_mm: float) -> Tensor:
+        """It is read at points, so it gets here the averaging that resampling gives the CBCT."""
+        if voxel_mm not in self._levels:
+            sigma_mm = np.sqrt((IMAGE_BLUR * voxel_mm) ** 2 + (voxel_mm**2 - WORKING_MM**2) / 12)
+            self._levels[voxel_mm] = blur(self._soft, self.ct.grid, sigma_mm)
+        return self._levels[voxel_mm]
+
+    @cached_property
+    def _soft(self) -> Tensor:
+        return soft_tissue(self.ct.hu, self.ct.body, self.ct.grid, self.gut_hu)
+
+    @cached_property
+    def detail(self) -> Tensor:
+        return detail_of(blur(self.ct.hu, self.ct.grid, 1.5), self.ct.grid)  # blurred as the CBCT is
+
+    @cached_property
+    def gut_hu(self) -> float:
+        """What gas is filled with: the HU of the patient's own soft organs, which contrast may have raised."""
+        ct = self.ct
+        inside = [
+            resample(ct.hu, ct.grid, item.grid, AIR_HU)[item.occupancy > 0.5] for item in self.tissues if item.mobile
+        ]
+        hu = torch.cat([*inside, ct.hu.new_full((1,), 30)])
+        return float(hu[(hu > 0) & (hu < WINDOW_HU[1])].median())
+
+    @cached_property
+    def stiffness(self) -> tuple[Tensor, Grid]:
+        grid = self.ct.grid.with_spacing(FIELD_MM)
+        logarithm = resample((self.ct.hu > 200).float(), self.ct.grid, grid) * float(np.log(BONE_STIFFNESS))
+        for tissue in sorted(self.tissues, key=lambda tissue: tissue.stiffness):
+            if tissue.stiffness != 1:
+                share = resample(tissue.occupancy, tissue.grid, grid, 0)
+                logarithm += share * (float(np.log(tissue.stiffness)) - logarithm)
+        return self.usual_stiffness * logarithm.exp(), grid
+
+
+def soft_tissue(hu: Tensor, body: Tensor, grid: Grid, gut_hu: float) -> Tensor:
+    # With the blurred rim around it, but not so far that the filling would reach through a thin wall.
+    gas = (dilate(body & (hu < GAS_CORE_HU), grid, 2) | (hu < GAS_RIM_HU)) & erode(body, grid, (6, 6, 0))
+    return hu.clamp(*WINDOW_HU).masked_fill_(gas, gut_hu).masked_fill_(~body, WINDOW_HU[0] - 100)
+
+
+def detail_of(hu: Tensor, grid: Grid) -> Tensor:
+    """Less its local mean, and scaled to one local contrast, so that shading and calibration do not show."""
+    detail = hu - blur(hu, grid, DETAIL_MM)
+    return DETAIL_HU * detail * blur(detail.square(), grid, DETAIL_MM).add_(NOISE_HU**2).rsqrt_()

@@ -1,0 +1,71 @@
+"""What is done early, and what must hold although it is."""
+
+from datetime import timedelta
+
+import pytest
+import torch
+
+from interfraction.db import work
+from interfraction.db.columns import now
+from interfraction.db.expected import expected_plan
+from interfraction.dicom_node.linking import settle
+from interfraction.flows.fraction_run import FractionRun
+from interfraction.pipeline import stages
+from interfraction.protocols import load_protocols
+from tests.kit.objects import Case, cbct_series, ct_series
+from tests.kit.rows import all_rows
+
+
+def after_a_pause(node, objects):
+    node.receive(objects)
+    node.catalogue()
+    settle(node.database, 1, load_protocols().values(), now() + timedelta(seconds=0.5))
+    return node.states()
+
+
+def begun(clinic, steps):
+    run = FractionRun(clinic.database, work.claim(clinic.database, *work.take_owed(clinic.database)))
+    assert all(map(run.attempt, run.steps[:steps]))
+    return run
+
+
+def test_a_scan_that_looks_whole_starts_at_a_pause_and_a_late_slice_leaves_no_trace_of_that_run(node):
+    case = Case()
+    node.take(*case.plan_objects)
+    assert expected_plan(node.database, None)[1].structure_set
+    assert after_a_pause(node, case.cbct[:20]) == ["receiving"]  # too short
+    assert after_a_pause(node, case.cbct[21:38]) == ["receiving"]  # with a hole
+    assert after_a_pause(node, case.cbct[20:21]) == ["queued"]
+    run = begun(node, 2)
+    (scan,) = node.status()
+    assert (scan["state"], scan["sct"], len(scan["organs"]), bool(scan["contoured_at"])) == ("running", None, 3, True)
+    assert after_a_pause(node, case.cbct[38:]) == ["queued"]
+    assert not run.attempt("synthesise")
+    assert (all_rows(node)["results"], list(node.home.results.iterdir())) == ([], [])
+    (scan,) = node.work()
+    rows = all_rows(node)
+    assert (scan["state"], len(rows["results"]), len(rows["structure_sets"])) == ("done", 1, 3)
+
+
+def test_the_patient_on_the_couch_goes_before_imported_history(clinic):
+    case, moment = Case(), now().astimezone()
+    other = Case(ct_series(PatientID="NOW"))
+    today = cbct_series(other.ct, day=f"{moment:%Y%m%d}", AcquisitionTime=f"{moment:%H%M%S}")
+    clinic.take(*case.plan_objects, *case.cbct, *other.plan_objects, *today)
+    assert [work.take_owed(clinic.database, most=1) for _ in range(3)] == [[2], [1], []]
+    work.hand_back(clinic.database, 2)
+    assert work.take_owed(clinic.database) == [2]
+
+
+@pytest.mark.parametrize("stage", ["align", "contour", "synthesise"])
+def test_a_scan_that_runs_out_of_gpu_memory_is_done_on_the_cpu(clinic, monkeypatch, stage):
+    real, case = getattr(stages, stage), Case()
+
+    def full(*_):
+        monkeypatch.setattr(stages, stage, real)
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(stages, stage, full)
+    clinic.take(*case.plan_objects, *case.cbct)
+    (scan,) = clinic.work()
+    assert (scan["state"], scan["device"], len(all_rows(clinic)["results"])) == ("done", "cpu", 1)

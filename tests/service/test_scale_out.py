@@ -1,0 +1,97 @@
+"""The compose file's own commands as separate processes, on PostgreSQL, with two workers."""
+
+import os
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+import numpy as np
+import psutil
+import yaml
+from sqlalchemy import make_url
+
+from tests.kit.clinic import Clinic, link_from
+from tests.kit.objects import Case, cbct_series, ct_series, write
+from tests.kit.postgresql import postgresql
+from tests.kit.programs import COMMAND, eventually, free_port, program, storescu
+from tests.kit.rows import all_rows
+
+ROOT = Path(__file__).parents[2]
+GIVEN = {"POSTGRES_PASSWORD": "p@ss/word", "TZ": "UTC"}
+
+
+def composed(**given):
+    with tempfile.NamedTemporaryFile("w") as file:
+        print(*(f"{name}={value}" for name, value in given.items()), sep="\n", file=file, flush=True)
+        command = [program("docker-compose"), "--env-file", file.name, "--profile", "gpu", "config"]
+        return subprocess.run(command, cwd=ROOT, env={"PATH": "/usr/bin"}, capture_output=True, text=True)
+
+
+def test_the_compose_file_is_valid_and_has_no_default_password():
+    assert "POSTGRES_PASSWORD" in composed(TZ="UTC").stderr
+    services = yaml.safe_load(composed(**GIVEN).stdout)["services"]
+    assert all(item["healthcheck"] and item["user"] not in ("0", "root") for item in services.values())
+    assert {name for name, item in services.items() if "ports" in item} == {"node", "dashboard"}
+
+
+def test_a_burst_from_four_senders_outlives_a_killed_worker(tmp_path):
+    services = yaml.safe_load(composed(**GIVEN).stdout)["services"]
+    with postgresql() as new_database, ExitStack() as stack:
+        ours, prefects = new_database(), make_url(new_database()).set(drivername="postgresql+asyncpg")
+        clinic, dashboard = Clinic(tmp_path / "home", f'database_url = "{ours}"'), free_port()
+        # What the containers' network and volume would provide.
+        here = {
+            "HOME": str(clinic.home.path),
+            "DATABASE_URL": ours,
+            "PREFECT__DATABASE_URL": prefects.render_as_string(hide_password=False),
+            **dict.fromkeys(("PREFECT__SERVER", "PREFECT__HOST", "NODE__HOST", "DASHBOARD__HOST"), "127.0.0.1"),
+            "PREFECT__PORT": str(free_port()),
+            "DASHBOARD__PORT": str(dashboard),
+        }
+        here = {f"INTERFRACTION_{name}": value for name, value in here.items()}
+        running = {}
+        for name in ("prefect", "node", "dashboard", "worker"):
+            environment = os.environ | services[name]["environment"] | here
+            for _ in range(services[name].get("deploy", {}).get("replicas", 1)):
+                process = subprocess.Popen(
+                    [*COMMAND, *services[name]["command"]], env=environment, stdout=subprocess.PIPE, text=True
+                )
+                stack.enter_context(process)
+                stack.callback(process.kill)
+                running[process] = name
+        folders = [write(patient(number), tmp_path / str(number)) for number in range(4)]
+        for process, name in running.items():
+            link_from(process)
+            check = [*COMMAND, *services[name]["healthcheck"]["test"][2:]]
+            assert subprocess.run(check, env=environment, capture_output=True).returncode == 0
+        web = stack.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{dashboard}", trust_env=False))
+        assert web.get("/health").json()["worker"] == 2
+
+        with ThreadPoolExecutor(4) as senders:
+            list(senders.map(lambda folder: storescu(clinic.port, folder), folders))
+        victim = psutil.Process(next(process.pid for process, name in running.items() if name == "worker"))
+
+        def stopped_at_work():
+            """Both workers have a scan, with the victim held still so that it cannot finish its own."""
+            victim.suspend()
+            states = clinic.states()
+            return (states.count("running") == 2 and states.count("done") > 3) or victim.resume()
+
+        eventually(stopped_at_work)
+        victim.kill()
+        eventually(lambda: clinic.states() == ["done"] * 20, seconds=180)
+        rows = all_rows(clinic)
+        assert sorted(row["scan_id"] for row in rows["results"]) == sorted(row["id"] for row in rows["scans"])
+        assert {path.name for path in clinic.home.results.iterdir()} == {row["folder"] for row in rows["results"]}
+        metrics = web.get("/metrics").text
+        assert ('interfraction_scans{state="done"} 20.0' in metrics, "BURST" in metrics) == (True, False)
+
+
+def patient(number):
+    case = Case(ct_series(PatientID=f"BURST-{number}"))
+    shifts = ([[1, 0, 0, day / 10], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]] for day in range(5))
+    days = (cbct_series(case.ct, day=f"2026031{day}", to_phantom=np.array(shift)) for day, shift in enumerate(shifts))
+    return [*case.plan_objects, *(image for day in days for image in day)]
