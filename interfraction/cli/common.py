@@ -1,5 +1,6 @@
 """Options and output that commands share."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from interfraction.db import Database
     from interfraction.protocols import Protocol
     from interfraction.settings import Home
+
+MOST_FOLDED_ROWS = 300
 
 HomeOption = Annotated[
     Path | None,
@@ -74,16 +77,21 @@ def staged_progress() -> Iterator[Callable[[str, float], None]]:
 def plain(value: object) -> str:
     """A value for a terminal, where a control character from a DICOM header could give commands."""
     words = "" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
-    return "".join(letter if letter.isprintable() else " " for letter in words)
+    return words if words.isprintable() else "".join(letter if letter.isprintable() else " " for letter in words)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """In a terminal, long cells are folded, unless there are so many rows that it would take seconds."""
+    cells = [list(headings), *([plain(cell) for cell in row] for row in rows)]
+    if not sys.stdout.isatty() or len(cells) > MOST_FOLDED_ROWS:
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells))
+        return
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
     table = Table(*(Column(heading, overflow="fold") for heading in headings), box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*(Text(plain(cell)) for cell in row))
-    console = Console()
-    Console(width=None if console.is_terminal else 1000).print(table)
+    for row in cells[1:]:
+        table.add_row(*map(Text, row))
+    Console().print(table)

@@ -11,6 +11,7 @@ from interfraction.cli.common import (
     HomeOption,
     JsonOption,
     PatientArgument,
+    ScanArgument,
     open_database,
     plain,
     print_table,
@@ -44,26 +45,34 @@ def import_(
 
 
 @app.command()
-def status(as_json: JsonOption = False, home: HomeOption = None) -> None:
+def status(
+    patient_id: Annotated[str | None, typer.Option("--patient", help="Only this patient's.")] = None,
+    as_json: JsonOption = False,
+    home: HomeOption = None,
+) -> None:
     """List every CBCT with its state."""
     from interfraction.db import views
+    from interfraction.db.status import statuses
 
     database = open_database(home)
     with database.read() as session:
-        scans = views.all_scans(session)
+        patient = None if patient_id is None else views.find_patient(session, patient_id)
+        scans = statuses(session, database.home, patient, with_organs=as_json)
         if as_json:
-            print(json.dumps([views.status_of(scan, database.home) for scan in scans], indent=1))
+            print("[" + ",\n ".join(map(json.dumps, scans)) + "]")
             return
         print_table(
             ("Scan", "Patient", "Acquired", "Fraction", "State", "Reason or findings"),
             (
                 (
-                    scan.id,
-                    scan.series.patient.dicom_id,
-                    scan.series.acquired_at and f"{scan.series.acquired_at:%Y-%m-%d %H:%M}",
-                    views.fraction_label(scan.fraction),
-                    scan.state,
-                    " ".join(views.reasons(scan)),
+                    scan["scan"],
+                    scan["patient_id"],
+                    scan["acquired_at"] and scan["acquired_at"][:16].replace("T", " "),
+                    views.numbered(
+                        scan["fraction_is_recorded"] and scan["fraction"], scan["fractions_planned"], scan["scan_day"]
+                    ),
+                    scan["state"],
+                    scan["reason"] or " ".join(row["message"] for row in scan["findings"] if row["severity"] != "note"),
                 )
                 for scan in scans
             ),
@@ -122,3 +131,31 @@ def report(
     out.touch(0o600)
     out.write_bytes(content)
     print(f"Written to {out}.")
+
+
+@app.command()
+def dose(scan: ScanArgument, as_json: JsonOption = False, home: HomeOption = None) -> None:
+    """Show a scan's dose of the day, and the dose so far, against the course's goals."""
+    from interfraction.db import goals, views
+    from interfraction.protocols import load_protocols
+    from interfraction.protocols.matching import protocol_of
+    from interfraction.reports.dose import explanation, goal_table
+
+    database = open_database(home)
+    with database.read() as session:
+        found = views.find_scan(session, scan)
+        kept = found.result and found.result.dose
+        if not (kept and found.plan) or kept.is_owed:
+            raise InputError(f"The dose of scan {scan} has not been worked out yet; `interfraction up` does that.")
+        protocol = protocol_of(found.plan.course.site, load_protocols(database.home.protocols).values())
+        if (judged := goals.rows_of(kept, protocol)) is None:
+            raise InputError(f"Scan {scan} has no dose. {plain(kept.problem)}")
+        table, basis = goal_table(judged[1]), explanation(judged[0], kept)
+    if as_json:
+        keys = [heading.lower().replace(" ", "_") for heading in table.headings]
+        print(
+            json.dumps({"basis": basis, "goals": [dict(zip(keys, row, strict=True)) for row in table.rows]}, indent=1)
+        )
+    else:
+        print_table(table.headings, ([None if cell is None else str(cell) for cell in row] for row in table.rows))
+        print(f"\n{basis}")

@@ -8,7 +8,7 @@ from sqlalchemy import Select, func, literal, null, select
 from interfraction.db.contours import REJECTED
 from interfraction.db.database import Session
 from interfraction.db.models import DEMO_PREFIX, Contour, OrganAccuracy, Patient, Result, Scan, Series, StructureSet
-from interfraction.db.trends import stands
+from interfraction.db.views import stands
 
 CHANGED, UNCHANGED, REJECTED_OUTRIGHT = "changed", "unchanged", "rejected"
 COLUMNS = (

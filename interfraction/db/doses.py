@@ -13,7 +13,7 @@ from interfraction.db.columns import now
 from interfraction.db.database import Database, Session
 from interfraction.db.goals import judge_dose
 from interfraction.db.models import Course, DailyDose, Finding, Fraction, Result, Scan, Series, State
-from interfraction.db.trends import stands
+from interfraction.db.views import stands
 from interfraction.protocols import Protocol
 
 LEASE = timedelta(seconds=30)

@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
-from sqlalchemy import ColumnElement, exists, select
-from sqlalchemy.orm import aliased
+from sqlalchemy import select
 
 from interfraction.db.contours import REJECTED
 from interfraction.db.database import Session
@@ -19,19 +18,12 @@ from interfraction.db.models import (
     Result,
     Scan,
     Series,
-    State,
     StructureSet,
 )
+from interfraction.db.views import stands
 from interfraction.protocols import Protocol, Role
 from interfraction.protocols.matching import protocol_of
 from interfraction.qa.trends import LASTING, Day, OrganDay, lasting_changes
-
-
-def stands() -> ColumnElement[bool]:
-    """Joins a scan to its result, unless that is superseded."""
-    later = aliased(Result)
-    is_last = ~exists().where(later.scan_id == Result.scan_id, later.id > Result.id)
-    return (Result.scan_id == Scan.id) & (Scan.state == State.DONE) & is_last
 
 
 def days_of(session: Session, course: Course) -> list[Day]:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import Select, func, select
-from sqlalchemy.orm import contains_eager, joinedload, selectinload
+from sqlalchemy import ColumnElement, Select, exists, func, select
+from sqlalchemy.orm import aliased, contains_eager, joinedload, selectinload
 
 from interfraction.db.database import Session
 from interfraction.db.deliveries import in_trouble
@@ -16,10 +16,10 @@ from interfraction.db.models import (
     Result,
     Scan,
     Series,
+    State,
     StoredObject,
 )
 from interfraction.errors import InputError
-from interfraction.pipeline.layout import RTSTRUCT, SCT
 from interfraction.qa.findings import Severity
 from interfraction.settings import Home
 
@@ -38,10 +38,16 @@ def _scans() -> Select[Scan]:
             selectinload(Scan.decisions),
             results.selectinload(Result.findings),
             results.selectinload(Result.changes),
-            results.selectinload(Result.dose),
         )
         .order_by(Series.acquired_at, Scan.id)
     )
+
+
+def stands() -> ColumnElement[bool]:
+    """Joins a scan to its result, unless that is superseded."""
+    later = aliased(Result)
+    is_last = ~exists().where(later.scan_id == Result.scan_id, later.id > Result.id)
+    return (Result.scan_id == Scan.id) & (Scan.state == State.DONE) & is_last
 
 
 def find_scan(session: Session, scan_id: int) -> Scan:
@@ -85,10 +91,14 @@ def patient_names(session: Session) -> dict[int, str]:
 
 
 def fraction_label(fraction: Fraction | None) -> str:
+    return numbered(fraction.number, fraction.planned, fraction.scan_day) if fraction else ""
+
+
+def numbered(number: int | None, planned: int | None, scan_day: int | None) -> str:
     """Not every fraction is imaged, so the count of scanned days is never called a fraction number."""
-    if fraction and fraction.number:
-        return f"Fraction {fraction.number}" + (f" of {fraction.planned}" if fraction.planned else "")
-    return f"Scan day {fraction.scan_day}" if fraction and fraction.scan_day else ""
+    if number:
+        return f"Fraction {number}" + (f" of {planned}" if planned else "")
+    return f"Scan day {scan_day}" if scan_day else ""
 
 
 def set_aside(session: Session) -> list[tuple[str | None, int, str]]:
@@ -123,56 +133,4 @@ def summary_of(fraction: Fraction) -> dict[str, Any]:
         "fractions_planned": fraction.planned,
         "scan_day": fraction.scan_day or None,
         "scans": sorted(scan.id for scan in fraction.scans),
-    }
-
-
-def status_of(scan: Scan, home: Home) -> dict[str, Any]:
-    """One item of `status --json`."""
-    result, series, fraction = scan.result or scan.draft, scan.series, scan.fraction
-    dose = result and result.dose
-    organ_fields = (
-        *("role", "volume_cc", "planned_volume_cc", "truncated"),
-        *("shift_from_plan_mm", "dice_to_plan", "smbd_to_plan_mm", "hd95_to_plan_mm", "confidence"),
-    )
-    return {
-        "scan": scan.id,
-        "patient_id": series.patient.dicom_id,
-        "series_uid": series.uid,
-        "acquired_at": series.acquired_at and series.acquired_at.isoformat(),
-        "site": fraction and fraction.course.site,
-        "fraction": fraction and (fraction.number or fraction.scan_day),
-        "fraction_is_recorded": bool(fraction and fraction.number),
-        "fractions_planned": fraction and fraction.planned,
-        "scan_day": fraction and fraction.scan_day,
-        "state": scan.state,
-        "reason": scan.reason,
-        "plan_dose": scan.plan_dose and {key: scan.plan_dose[key] for key in ("max_gy", "problem")},
-        "dose": dose and {"is_owed": dose.is_owed, "problem": dose.problem, "depth_change_mm": dose.depth_mm},
-        "approved_by": series.truth and series.truth.reviewed_by,
-        "decision": scan.decision and scan.decision.choice,
-        "deliveries": [
-            {
-                **{key: getattr(delivery, key) for key in ("destination", "state", "approved", "reason")},
-                "sent_at": delivery.sent_at and delivery.sent_at.isoformat(),
-            }
-            for delivery in scan.deliveries
-        ],
-        "contoured_at": result and result.contoured_at.isoformat(),
-        "rtstruct": result and str(home.results / result.folder / RTSTRUCT),
-        "sct": scan.result and result and str(home.results / result.folder / SCT),
-        "engine": result and result.engine,
-        "device": result and result.device,
-        "match": result and result.match_source,
-        "organs": {
-            row.organ: {name: getattr(row, name) for name in organ_fields} for row in (result.changes if result else ())
-        },
-        "findings": [
-            {
-                "code": row.code,
-                "severity": Severity(row.severity).name.lower(),
-                "message": row.message,
-                "organ": row.organ,
-            }
-            for row in (result.worst_first if result else ())
-        ],
     }

@@ -13,8 +13,7 @@ from sqlalchemy.orm import aliased
 from interfraction.db.columns import now
 from interfraction.db.database import Session
 from interfraction.db.models import Course, DailyDose, Decision, Finding, Fraction, Patient, Result, Scan, Series, State
-from interfraction.db.trends import stands
-from interfraction.db.views import fraction_label
+from interfraction.db.views import fraction_label, numbered, stands
 from interfraction.qa.findings import Severity
 
 ON_TREATMENT = timedelta(days=14)  # since a patient's last scan came
@@ -148,7 +147,16 @@ def _item(row: Any, findings: list[tuple[int, str]]) -> Item:
     reasons = [row.reason] if row.reason else [message for _, message in findings]
     state = row.choice if standing is Standing.REVIEWED else row.state
     state = "dose" if row.result and standing is Standing.UNDER_WAY else state
-    return Item(standing, state, *who, fraction_label(row), row.acquired_at, row.id, row.station, reasons)
+    return Item(
+        standing,
+        state,
+        *who,
+        numbered(row.number, row.planned, row.scan_day),
+        row.acquired_at,
+        row.id,
+        row.station,
+        reasons,
+    )
 
 
 def _unscanned(session: Session, wanted: ColumnElement[bool], overdue: date = date.min) -> Iterator[Item]:

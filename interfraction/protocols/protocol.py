@@ -55,6 +55,9 @@ def _list_of(value: Any, kind: Any, count: int | None = None) -> bool:
     return isinstance(value, list) and all(isinstance(v, kind) for v in value) and count in (None, len(value))
 
 
+_GUT = "Duodenum", "Stomach", "Stomach_Duo", "Bowel_Small", "Bowel_Large"
+_KNOWN: dict[str, dict[str, Any]] = {"Prostate": {"is_target": True}} | {name: {"is_gut": True} for name in _GUT}
+
 Rule = tuple[Callable[[Any], bool], str]
 _NAMES: Rule = (lambda v: _list_of(v, str), "a list of names")
 _TABLE: Rule = (lambda v: isinstance(v, dict), "a table")
@@ -98,7 +101,7 @@ def _read(path: Path) -> Protocol:
     try:
         table = _checked(tomllib.loads(path.read_text("utf-8-sig")), _PROTOCOL_KEYS, "")
         organs = {
-            name: Organ(**_checked(organ, _ORGAN_KEYS, f"organs.{name}."))
+            name: Organ(**_KNOWN.get(name, {}) | _checked(organ, _ORGAN_KEYS, f"organs.{name}."))
             for name, organ in table.pop("organs", {}).items()
         }
         if not table.get("recognised_by") or not set(table["recognised_by"]) <= set(organs):

@@ -50,6 +50,8 @@ def explanation(record: DoseRecord, dose: DailyDose) -> str:
             f"and {record.delivered - record.scanned} with no usable scan, taken as planned. "
             "Projected: the rest go like the mean of the scanned days."
         )
+    if not any(organ.is_target for organ in record.organs.values()):
+        words.append("The plan has no GTV, CTV or prostate, so no target is judged.")
     if dose.depth_mm is not None:
         words.append(f"Largest change of water-equivalent depth: {dose.depth_mm:+.1f} mm, along {dose.beam}.")
     return " ".join(filter(None, (*words, record.remark)))

@@ -1,5 +1,6 @@
 """A course's dose through the node and the worker, on the phantom in a dose that rises evenly."""
 
+import json
 import re
 from functools import partial
 
@@ -32,7 +33,7 @@ from tests.kit.objects import (
     rtstruct,
 )
 from tests.kit.phantom import CENTROIDS_MM, organ_contours, phantom_hu
-from tests.kit.programs import dciodvfy_errors
+from tests.kit.programs import dciodvfy_errors, interfraction
 
 PELVIS = load_protocols()["pelvis"]
 PLANNED_GY = {name: dose_gy(np.array(centre)) for name, centre in CENTROIDS_MM.items()}
@@ -124,6 +125,10 @@ def test_late_doses_unscanned_days_second_scans_and_a_replan_are_all_counted(cli
     assert (prostate.accumulated.mean_gy, prostate.projected.mean_gy) == pytest.approx(
         (0.3 * gy + 0.18, gy + 0.8 * 1.8), abs=0.08
     )
+
+    shown = json.loads(interfraction("dose", 2, "--json", "--home", clinic.home.path).stdout)
+    assert shown["goals"][0]["accumulated"] == pytest.approx(prostate.accumulated.dose_to(95), abs=0.051)
+    assert "3 of 10 fractions, 1 through their scan's deformation and 2 with no usable scan" in shown["basis"]
 
     # The new CT is of the patient lying 9 mm further left, and its plan has the same dose in the 7 fractions left.
     for path in clinic.home.results.glob("*/dose-*.npz"):

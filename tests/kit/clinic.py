@@ -14,6 +14,7 @@ import torch
 from interfraction.db import Database, doses, views, work
 from interfraction.db.columns import now
 from interfraction.db.models import Patient
+from interfraction.db.status import statuses
 from interfraction.dicom.files import find_files
 from interfraction.dicom.header import KINDS
 from interfraction.dicom_node.archive import waiting
@@ -88,7 +89,7 @@ class Clinic:
 
     def status(self):
         with self.database.read() as session:
-            return json.loads(json.dumps([views.status_of(scan, self.home) for scan in views.all_scans(session)]))
+            return json.loads(json.dumps(statuses(session, self.home)))
 
     def states(self):
         return [scan["state"] for scan in self.status()]
