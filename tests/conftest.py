@@ -40,3 +40,8 @@ def reference():
     from tests.kit.reference import unpacked
 
     return lambda name: unpacked(name) or pytest.skip("the reference data is absent; see docs/testing.md")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that both processes finish together."""
+    items.sort(key=lambda item: item.path.parent.name != "service")

@@ -17,8 +17,9 @@ from interfraction.imaging.resample import blur, resample
 from interfraction.registration.deformable import ROUGH, Registration, Terms
 from interfraction.registration.descent import SHAPE_BLUR_MM, ImageTerm, Level, shape_term
 
-STEERING = Level(5, 10, 24, organs_only=True, step=0.4, remembered=0)
-SETTLING = replace(ROUGH[-1], steps=16)
+# The levels of steering and of settling after it. A firm guide may have far to go, and gets more steps.
+STEERING = Level(5, 10, 40, organs_only=True, step=0.3, remembered=0)
+LEVELS = {True: (STEERING, ROUGH[-1]), False: (replace(STEERING, steps=24, step=0.4), replace(ROUGH[-1], steps=16))}
 WEIGHT, FIRM_WEIGHT = 3.5, 30.0  # of a guide against the images
 OUTRIGHT_DICE = 0.8
 # The reach of the local correlation, the energy below which it says nothing, and a change in it that is decisive.
@@ -53,12 +54,13 @@ def finish_steered(
     firm = [
         guide for guide in guides if guide.is_vetted and _dice(placed(guide, plain), guide.today * seen) < OUTRIGHT_DICE
     ]
-    steered = registration.fit(plain, STEERING, terms(guides, plain))
+    steering, settling = LEVELS[bool(firm)]
+    steered = registration.fit(plain, steering, terms(guides, plain))
     if firm:  # a registration that has gone far astray is a poor start
-        afresh = registration.fit(registration.start, STEERING, terms(guides, registration.start))
+        afresh = registration.fit(registration.start, steering, terms(guides, registration.start))
         steered = max(steered, afresh, key=lambda item: sum(_dice(placed(g, item), g.today * seen) for g in firm))
     free_mm = steered.field_mm - plain.field_mm
-    steered = registration.fit(steered, SETTLING, terms(firm, steered), free_mm)
+    steered = registration.fit(steered, settling, terms(firm, steered), free_mm)
 
     maps = torch.stack([torch.stack(registration.agreement(item, cbct.hu, grid)) for item in (plain, steered)])
     common, energy = blur(maps, grid, LOCAL_MM).unbind(1)

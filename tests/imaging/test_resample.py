@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Grid
-from interfraction.imaging.resample import blur, dilate, lattice, resample, tensor
+from interfraction.imaging.resample import blur, dilate, lattice, resample, sample, tensor
 
 CPU = torch.device("cpu")
 
@@ -66,3 +66,19 @@ def test_the_jacobian_of_a_linear_field_is_its_determinant():
     stretch[:3, :3] += np.random.default_rng(0).normal(0, 0.2, (3, 3))
     field = lattice(grid.shape, tensor((stretch - np.eye(4)) @ grid.affine, CPU))
     assert Deformation(np.eye(4), field, grid).jacobian().numpy() == pytest.approx(np.linalg.det(stretch), abs=1e-4)
+
+
+@given(st.tuples(*[st.integers(2, 9)] * 3), st.sampled_from([None, 0, -1000]), st.integers(1, 50))
+def test_sampling_slice_by_slice_agrees_with_torchs_own_3d_kernel(shape, outside, count):
+    random = torch.Generator().manual_seed(count)
+    values, points = 100 * torch.randn(2, *shape, generator=random), torch.randn(3, count, generator=random)
+    expected = torch.nn.functional.grid_sample(
+        values[None] - (outside or 0),
+        points.T[None, None, None],
+        "bilinear",
+        "border" if outside is None else "zeros",
+        False,
+    )
+    assert sample(values, points, outside).numpy() == pytest.approx(
+        expected[0, :, 0, 0].numpy() + (outside or 0), abs=0.02
+    )

@@ -40,7 +40,7 @@ def models(tmp_path_factory):
     )
     assert "2 pairs" in interfraction(*train, "--data", folder / "pairs").stdout
     synthesiser = engine_of("deformable", [folder / "gan"], CPU).synthesiser
-    fit_tiny(folder / "contoured", folder / "rcnn", 160, kind="msrcnn", synthesiser=synthesiser)
+    fit_tiny(folder / "contoured", folder / "rcnn", 240, kind="msrcnn", synthesiser=synthesiser)
     return folder / "gan", folder / "rcnn"
 
 
