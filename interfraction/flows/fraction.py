@@ -28,7 +28,7 @@ def fraction_flow(scan_id: int) -> None:
     try:
         if job := work.claim(database(), scan_id):
             run = FractionRun(database(), job)
-            with run.heartbeat():
+            with run.under_way():
                 for step in run.steps:
                     fraction_step(run, step)
     finally:

@@ -1,5 +1,6 @@
 """One claimed run of the pipeline's stages, from the archive to the database."""
 
+import ctypes
 import logging
 import shutil
 import threading
@@ -85,19 +86,23 @@ class FractionRun:
         on_device_or_cpu(run, self._device)
 
     @contextmanager
-    def heartbeat(self) -> Iterator[None]:
-        stop = threading.Event()
+    def under_way(self) -> Iterator[None]:
+        """Keeps the claim alive, and gives the memory back at the end."""
+        stop, database, job = threading.Event(), self.database, self.job
 
         def beat() -> None:
             while not stop.wait(work.HEARTBEAT.total_seconds()):
                 with suppress(DatabaseError):
-                    work.beat(self.database, self.job)
+                    work.beat(database, job)
 
         threading.Thread(target=beat, daemon=True).start()
         try:
             yield
         finally:
             stop.set()
+            # Prefect holds on to a run for a while, and the allocator to what a large scan needed.
+            vars(self).clear()
+            ctypes.CDLL(None).malloc_trim(0)
 
     def _require_claim(self) -> None:
         with self.database.read() as session:

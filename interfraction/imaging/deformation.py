@@ -58,6 +58,8 @@ class Deformation:
     def coordinates(self, source: Grid, target: Grid) -> Tensor:
         """For each voxel of a grid in the scan, where `sample` finds it in a grid of the plan."""
         matrix, device = to_unit_cube(source) @ self.rigid, self.field_mm.device
+        if max(self.grid.shape) == 2 and not self.field_mm.any():
+            return lattice(target.shape, tensor(matrix @ target.affine, device))
         steps = torch.einsum("ij,jzyx->izyx", tensor(matrix[:3, :3], device), self.field_mm)
         return lattice(target.shape, tensor(matrix @ target.affine, device), resample(steps, self.grid, target))
 

@@ -16,7 +16,7 @@ from interfraction.registration.working import Working, WorkingCbct
 FINE_MM, COARSE_MM = 3.0, 6.0
 CANDIDATES = 4  # vertebrae repeat, so the highest peak of the coarse search is not always the right one
 APART_MM = 15.0
-MOST_POINTS = 40_000
+MOST_POINTS, COARSE_POINTS, MOST_STEPS = 40_000, 10_000, 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,10 +49,10 @@ class Detail:
         values, weight = resample(blur(torch.stack([self.values, self.weight]), self.grid, 3), self.grid, grid, 0)
         return Detail(values, (weight > 0.5).float(), grid)
 
-    def points(self) -> tuple[Tensor, Tensor]:
+    def points(self, most: int = MOST_POINTS) -> tuple[Tensor, Tensor]:
         """An even sample of the usable voxels: their positions in mm, and their values."""
         index = self.weight.nonzero()
-        index = index[torch.linspace(0, len(index) - 1, min(len(index), MOST_POINTS), device=index.device).long()]
+        index = index[torch.linspace(0, len(index) - 1, min(len(index), most), device=index.device).long()]
         return _moved(self.grid.affine, index.flip(1).float()), self.values[index.unbind(1)]
 
 
@@ -74,7 +74,9 @@ def find_alignment(scan: Detail, plan: Detail) -> Alignment:
         detail.coarse(Grid.axial((1, 1, 1), detail.grid.centre_mm, COARSE_MM).around(detail.grid.corners_mm))
         for detail in (scan, plan)
     )
-    matrices = [refine(coarse_scan, coarse_plan, start) for start in _translations(coarse_scan, coarse_plan)]
+    matrices = [
+        refine(coarse_scan, coarse_plan, start, COARSE_POINTS) for start in _translations(coarse_scan, coarse_plan)
+    ]
     first, *others = sorted(matrices, key=lambda matrix: -similarity(scan, plan, matrix))
     best = refine(scan, plan, first)
     elsewhere = [m for m in others if distance_mm(m, best, scan.grid) > APART_MM / 2]
@@ -86,13 +88,13 @@ def distance_mm(a: Array, b: Array, grid: Grid) -> float:
     return float(np.linalg.norm(transform_points(a, grid.centre_mm) - transform_points(b, grid.centre_mm)))
 
 
-def refine(scan: Detail, plan: Detail, matrix: Array, steps: int = 15) -> Array:
+def refine(scan: Detail, plan: Detail, matrix: Array, most_points: int = MOST_POINTS) -> Array:
     """Gauss-Newton on the difference in detail, with outliers weighted down."""
-    points, fixed = scan.points()
+    points, fixed = scan.points(most_points)
     per_index = torch.stack(torch.gradient(plan.values, dim=(2, 1, 0)))
     to_mm = tensor(np.linalg.inv(plan.grid.affine[:3, :3]), fixed.device)
     stack = torch.cat([plan.values[None], torch.einsum("jzyx,jk->kzyx", per_index, to_mm)])
-    for _ in range(steps):
+    for _ in range(MOST_STEPS):
         there = _moved(matrix, points)
         found = sample(stack, _moved(to_unit_cube(plan.grid), there).T, 0)
         moving, gradient, centre = found[0], found[1:].T, there.mean(0)

@@ -1,6 +1,6 @@
 """Carrying planning structures onto the day's scan through a deformation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from interfraction.imaging.trace import trace
 
 SMOOTHING_MM = 1.0
 TRUNCATED_SHARE = 0.01
+END_SLICES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,13 @@ def carry(
     placed = transform_points(np.linalg.inv(deformation.rigid), shape.grid.corners_mm)
     lattice = scan.with_spacing((pixel_mm, pixel_mm, scan.spacing_mm[2]))
     grid = lattice.around(_reach_mm(placed, deformation), 0 if change is None else (20, 20, 0))
+    if not clip:  # how much of it lies beyond the slices is not measured
+        first = lattice.offset_of(grid)
+        grid = grid.overlap(
+            lattice.window((*first[:2], -END_SLICES), (*(first + grid.size)[:2], lattice.shape[0] + END_SLICES))
+        )
+        if grid.is_empty:
+            return Carried(replace(shape.structure, contours=()), True)
     occupancy = deformation.warp(shape.occupancy, shape.grid, grid, 0)
     if change:
         occupancy = (occupancy + resample(*change, grid, 0)).clamp(0, 1)

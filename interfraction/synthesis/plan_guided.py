@@ -25,11 +25,11 @@ HAZE_HU = -750.0  # scatter and streaks in the air around a patient stay below t
 class DayChanges:
     """What the deformed planning CT lacks, on a coarse grid in the scan's frame."""
 
-    share: Tensor  # how much of each voxel is replaced
-    replacement_hu: Tensor
+    planned_hu: Tensor
+    today_hu: Tensor
+    believed: Tensor  # where the CBCT has a say
     outline_change: Tensor  # 1 where the body has been gained, -1 where it has been lost
     body: Tensor
-    beyond: Tensor  # the share of each voxel that lies outside the body
     grid: Grid
 
 
@@ -41,22 +41,25 @@ def find_changes(cbct: WorkingCbct, corrected_hu: Tensor, ct: Working, deformati
     seen = resample(cbct.depth_mm - RIM_MM, cbct.grid, grid) > 0
     today_hu = torch.where(seen, resample(corrected_hu, cbct.grid, grid, AIR_HU), planned_hu)
 
-    gas = ((CBCT_TISSUE_HU - today_hu) / (CBCT_TISSUE_HU - CBCT_GAS_HU)).clamp(0, 1)
     coarse = grid.with_spacing(4.0)
     coarse_hu, coarse_body = resample(torch.stack([planned_hu, planned_body.float()]), grid, coarse)
     lungs = resample(lungs_of(coarse_hu, coarse_body > 0.5, coarse).float(), coarse, grid) > 0.5
     near = dilate(planned_body, grid, (LARGEST_OUTLINE_CHANGE_MM,) * 2 + (0,))
-    body = body_of(torch.where(seen & ~lungs, (gas < 0.5) & near, planned_body), grid)
+    believed, is_tissue = seen & ~lungs, today_hu > (CBCT_TISSUE_HU + CBCT_GAS_HU) / 2
+    body = body_of(torch.where(believed, is_tissue & near, planned_body), grid)
+    return DayChanges(planned_hu, today_hu, believed, blur(body.float() - planned_body.float(), grid, 2), body, grid)
 
+
+def _replacement(changes: DayChanges, outside: Tensor) -> tuple[Tensor, Tensor]:
+    """How much of each voxel is replaced, and by what HU."""
+    planned_hu, today_hu, grid = changes.planned_hu, changes.today_hu, changes.grid
+    gas = ((CBCT_TISSUE_HU - today_hu) / (CBCT_TISSUE_HU - CBCT_GAS_HU)).clamp(0, 1)
     # Only where the two disagree about gas, so that elsewhere every HU is the CT's own.
-    planned_gas = (planned_hu / AIR_HU).clamp(0, 1)
-    differs = ((gas - planned_gas).abs() > 0.5) & seen & ~lungs
-    share = (2 * blur(dilate(differs, grid, 2).float(), grid, 1.5)).clamp(max=1) * (seen & ~lungs)
+    differs = ((gas - (planned_hu / AIR_HU).clamp(0, 1)).abs() > 0.5) & changes.believed
+    share = (2 * blur(dilate(differs, grid, 2).float(), grid, 1.5)).clamp(max=1) * changes.believed
     tissue_hu = torch.where(planned_hu > FAT_HU, planned_hu, today_hu.clamp(FAT_HU, MUSCLE_HU))
-    outside = ~dilate(body, grid, 2)
-    replacement_hu = torch.lerp(tissue_hu, torch.full_like(gas, AIR_HU), torch.where(outside, 1, gas))
-    outline_change = blur(body.float() - planned_body.float(), grid, 2)
-    return DayChanges(torch.where(outside, 1, share), replacement_hu, outline_change, body, outside.float(), grid)
+    hu = torch.lerp(tissue_hu, torch.full_like(gas, AIR_HU), torch.where(outside, 1, gas))
+    return torch.where(outside, 1, share), hu
 
 
 def synthesise(
@@ -72,24 +75,24 @@ def synthesise(
     grid = scan.window((*np.minimum(start[:2], 0), start[2]), (*np.maximum(stop, scan.size)[:2], stop[2]))
     hu = np.full(grid.shape, AIR_HU, np.int16)
     source = ct.grid.overlap(ct.grid.around(planned_body.corners_mm, 4))
-    planned = tensor(ct.array[ct.grid.slices_of(source)], changes.share.device).sub_(AIR_HU)
+    planned = tensor(ct.array[ct.grid.slices_of(source)], changes.body.device).sub_(AIR_HU)
+    outside = ~dilate(changes.body, changes.grid, 2)
+    share, replacement_hu = _replacement(changes, outside)
     # Weighted by the share before interpolation, so that a replacement does not leak beyond its region.
-    patch = torch.stack([1 - changes.share, changes.share * (changes.replacement_hu - AIR_HU)])
+    patch = torch.stack([1 - share, share * (replacement_hu - AIR_HU)])
     for _, slab in patient.slabs():
         kept, added = resample(patch, changes.grid, slab)
         density = added.addcmul_(deformation.warp(planned, source, slab, 0), kept)
         hu[grid.slices_of(slab)] = density.add_(AIR_HU).round_().clamp_(max=32767).short().cpu().numpy()
     if scan is cbct.grid:
-        _add_surroundings(Volume(hu, grid), cbct, working, changes)
+        _add_surroundings(Volume(hu, grid), cbct, working, outside.float(), changes.grid)
     return Volume(hu, grid)
 
 
-def _add_surroundings(synthetic: Volume, cbct: Volume, working: WorkingCbct, changes: DayChanges) -> None:
+def _add_surroundings(synthetic: Volume, cbct: Volume, working: WorkingCbct, outside: Tensor, grid: Grid) -> None:
     """The couch, a mask and a bolus come from the CBCT: a CT scanner has another couch than the linac."""
-    device, coarse = changes.beyond.device, cbct.grid.with_spacing(changes.grid.spacing_mm)
-    share = resample(changes.beyond, changes.grid, coarse, 1) * (
-        working.field_of_view.depth_mm(coarse, device) > RIM_MM
-    )
+    device, coarse = outside.device, cbct.grid.with_spacing(grid.spacing_mm)
+    share = resample(outside, grid, coarse, 1) * (working.field_of_view.depth_mm(coarse, device) > RIM_MM)
     for _, slab in cbct.grid.overlap(synthetic.grid).slabs():
         hu = levelled(tensor(cbct.array[cbct.grid.slices_of(slab)], device), working.tissue_hu)
         density = torch.threshold_(hu.sub_(AIR_HU), HAZE_HU - AIR_HU, 0).mul_(resample(share, coarse, slab))

@@ -15,7 +15,7 @@ from tests.kit.filling import FAINT, contours, day_of, plan_of
 from tests.kit.objects import rtstruct
 from tests.kit.programs import assert_refused, eventually, interfraction
 
-LEARNING = 'personal_steps = 0, site_steps = 200, preset = "tiny", gate_one_in = 2, gate_patients = 3'
+LEARNING = 'personal_steps = 0, site_steps = 300, preset = "tiny", gate_one_in = 2, gate_patients = 3'
 GATED, LEARNT = (
     list(islice((f"SECRET-{k}" for k in count() if is_kept_out(f"SECRET-{k}", 2) == side), 4)) for side in (1, 0)
 )
