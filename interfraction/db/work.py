@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, and_, case, or_, select, update
 
 from interfraction.db.columns import now
 from interfraction.db.database import Database, Session
-from interfraction.db.models import Plan, Scan, Series, State, StoredObject
+from interfraction.db.models import DailyDose, Plan, Scan, Series, State, StoredObject
 from interfraction.db.personal import best_for
 from interfraction.db.registry import models_of
 from interfraction.settings import Home
@@ -103,14 +103,17 @@ def hand_back(database: Database, scan_id: int) -> None:
 
 
 def is_busy(database: Database) -> bool:
-    """Whether a scan is arriving, waiting for a worker or running. One left so for minutes has no worker."""
+    """Whether a scan is arriving, waiting, running or getting its dose. One left so for minutes has no worker."""
     lately = now() - timedelta(minutes=2)
     arriving = and_(Scan.state == State.RECEIVING, Series.received_at > now() - DEAD_AFTER)
     waiting = and_(Scan.state == State.QUEUED, or_(Scan.submitted_at > lately, Series.received_at > lately))
     running = and_(Scan.state == State.RUNNING, Scan.heartbeat_at > lately)
     unfinished = select(Scan.id).join(Series).where(Scan.state.in_((State.RECEIVING, State.QUEUED, State.RUNNING)))
     with database.read() as session:
-        return session.scalar(unfinished.where(or_(arriving, waiting, running)).limit(1)) is not None
+        dosing = select(DailyDose.id).where(DailyDose.is_owed, DailyDose.claimed_at > lately)
+        return any(
+            session.scalar(query.limit(1)) for query in (unfinished.where(or_(arriving, waiting, running)), dosing)
+        )
 
 
 def claim(database: Database, scan_id: int) -> Job | None:

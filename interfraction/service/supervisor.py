@@ -16,6 +16,7 @@ from interfraction.db.sign_ins import start_link
 from interfraction.errors import ServiceError
 from interfraction.protocols import load_protocols
 from interfraction.pulse import parts_needed
+from interfraction.service.parts import share_cores
 from interfraction.settings import Home
 
 START_WITHIN_SECONDS = 300
@@ -98,6 +99,7 @@ class Services:
 @contextmanager
 def running(home: Home, say: Callable[[str], object]) -> Iterator[Services]:
     """Start every part, and stop them all on the way out."""
+    share_cores()
     Database(home)
     load_protocols(home.protocols)
     home.settings.require_guarded()

@@ -87,6 +87,10 @@ def test_everything_stays_on_loopback_and_prefect_wants_its_password(service):
     )
 
 
+def test_no_part_spins_on_a_core_that_another_needs(service):
+    assert {part.environ()["GOMP_SPINCOUNT"] for part in service.parts().values()} == {"1500"}
+
+
 def test_a_second_up_in_the_same_home_is_refused(service):
     assert "already running" in interfraction("up", "--home", service.home.path).stderr
 
