@@ -61,7 +61,7 @@ def show() -> None:
         remark(
             "Differences are automatic minus reviewed; percentages are of the reviewed volume. Precision is the mean "
             "absolute difference. Each patient weighs the same, and the 95% limits allow for repeated fractions. "
-            "Confidence intervals (grey bands) need two patients."
+            "Confidence intervals (grey bars) need two patients."
         )
     heading("Edits")
     show_table(verdicts)

@@ -55,7 +55,10 @@ def show() -> None:
             _details(result, may_review)
         else:
             is_stuck = scan.state in (State.HELD, State.FAILED)
-            notice(scan.reason or f"The scan is {scan.state}. This page follows it.", "bad" if is_stuck else "busy")
+            notice(
+                " ".join(item.reasons) or f"The scan is {scan.state}. This page follows it.",
+                "bad" if is_stuck else "busy",
+            )
             if is_stuck and may_review:
                 resolve_panel.show(scan)
         heading("History")

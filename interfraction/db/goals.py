@@ -1,7 +1,7 @@
 """A course's dose goals, and the findings that a scan's dose gives."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from interfraction.db.audit import Action, record
 from interfraction.db.columns import now
@@ -28,7 +28,10 @@ def rows_of(dose: DailyDose, protocol: Protocol) -> tuple[DoseRecord, list[Row]]
     if not (dose.record and plan):
         return None
     kept = DoseRecord.from_stored(dose.record)
-    return kept, goal_rows(kept, goals_of(plan.course, protocol, kept.total), protocol)
+    rows = goal_rows(kept, goals_of(plan.course, protocol, kept.total), protocol)
+    if abs(dose.depth_mm or 0) >= protocol.depth_mm:  # the estimate no longer holds, and so shows no goal as met
+        rows = [replace(row, verdict="Recalculate") if row.verdict == "Met" else row for row in rows]
+    return kept, rows
 
 
 def judge_dose(dose: DailyDose, protocol: Protocol) -> None:

@@ -1,5 +1,6 @@
 """The worklist: who needs attention, worst first."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,9 @@ from interfraction.qa.findings import Severity
 ON_TREATMENT = timedelta(days=14)  # since a patient's last scan came
 OVERDUE = timedelta(days=4)  # longer than a weekend
 MOST_SCANS = 3000
+_COMMAND = re.compile(
+    r"with --organ .*`resolve`|(with )?`(interfraction )?resolve[^`]*`"
+)  # which the dashboard replaces
 
 
 class Standing(IntEnum):
@@ -144,7 +148,11 @@ def _item(row: Any, findings: list[tuple[int, str]]) -> Item:
         standing = Standing[Severity(findings[0][0]).name] if findings else Standing.WITHIN_LEVELS
         standing = max(standing, Standing.UNDER_WAY) if row.is_owed else standing
     who = row.patient_id, row.dicom_id, row.name.replace("^", " ").strip()
-    reasons = [row.reason] if row.reason else [message for _, message in findings]
+    reasons = (
+        [_COMMAND.sub("on the scan's page", row.reason).replace("use on", "say so on")]
+        if row.reason
+        else [message for _, message in findings]
+    )
     state = row.choice if standing is Standing.REVIEWED else row.state
     state = "dose" if row.result and standing is Standing.UNDER_WAY else state
     return Item(

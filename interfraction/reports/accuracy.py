@@ -63,8 +63,10 @@ def agreement_figure(pairs: pd.DataFrame, unit: str) -> go.Figure:
     figure = bland_altman_plot(
         found.means_cc, found.differences, [item.value for item in estimates], list(labels), unit
     )
-    for low, high in (item.interval for item in estimates if item.interval):
-        figure.add_hrect(low, high, fillcolor=GREY, opacity=0.12, line_width=0, layer="below")
+    # Side by side at the edge, since with few patients they overlap and outgrow the plot.
+    for place, interval in zip((0.985, 0.965, 0.945), (item.interval for item in estimates), strict=False):
+        if interval:
+            figure.add_hrect(*interval, x0=place, x1=place + 0.012, fillcolor=GREY, opacity=0.45, line_width=0)
     return figure
 
 
@@ -77,7 +79,7 @@ def over_time(reviews: pd.DataFrame, by: str) -> tuple[go.Figure, go.Figure]:
         edited=100.0 * (reviews.verdict != UNCHANGED),
         dice=reviews.dice.where(reviews.verdict == CHANGED),
         # Every patient has a personal model of their own, and these count as one version.
-        engine=reviews.engine.str.replace(r"personal-\w+", "personal", regex=True),
+        engine=reviews.engine.str.replace(r"personal[-\w]*", "personal", regex=True),
     )
     for (name, own), symbol in zip(weekly.groupby(by), cycle(SYMBOLS)):
         for figure, column in ((dice, "dice"), (edits, "edited")):

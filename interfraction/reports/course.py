@@ -1,6 +1,7 @@
 """The course report."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -79,12 +80,15 @@ def _scan(document: Document, home: Home, result: Result, words: str) -> None:
     document.heading(f"{words}: {views.fraction_label(scan.fraction).lower()}, {words_of(scan.series.acquired_at)}")
     hidden = {row.organ for row in result.changes if row.role in (Role.BODY, Role.AID)}
     today = [item for item in structures_of(truth or result.automatic) if item.contours and item.name not in hidden]
+    planned = structures_of(result.placed)
+    colours = {item.name: item.colour for item in planned}
+    today = [replace(item, colour=colours.get(item.name, item.colour)) for item in today]
     flagged = [
         item for row in result.worst_first for item in today if item.name == row.organ and row.severity > Severity.NOTE
     ]
     cbct = archived(home, scan.series)
     through = np.concatenate((flagged or today)[0].contours).mean(0) if today else cbct.grid.centre_mm
-    document.picture(scan_picture(cbct, today, structures_of(result.placed), through))
+    document.picture(scan_picture(cbct, today, planned, through))
     contours = f"contours approved by {truth.reviewed_by}" if truth else "unapproved automatic contours"
     document.text(
         f"CBCT with {contours} (solid) and the plan's (dotted). "
@@ -98,7 +102,7 @@ def _dose(document: Document, result: Result, protocol: Protocol) -> None:
     dose = result.dose
     if dose and not dose.is_owed and (judged := rows_of(dose, protocol)):
         goals = goal_table(judged[1])
-        document.table(goals, (1.3, 2.3, *[1.1] * (len(goals.headings) - 3), 1.5))
+        document.table(goals, (1.4, 2.4, 1, 0.9, 1.5, *[1.1] * (len(goals.headings) - 6), 1.5))
         document.text(explanation(judged[0], dose))
         document.picture(dvh_picture(judged[0], protocol))
     else:

@@ -155,6 +155,7 @@ def test_a_thinner_patient_asks_for_a_recalculation_only_along_the_beams_that_se
     above, side = clinic.work()
     assert [scan["dose"]["depth_change_mm"] for scan in (above, side)] == pytest.approx([0, -12 * 0.91], abs=1.5)
     assert messages(above, "recalculate") == []
+    assert [judged(clinic, place)[1][0].verdict for place in (0, 1)] == ["Met", "Recalculate"]
     assert "shallower in water along beam 7" in messages(side, "recalculate")[0]
 
 

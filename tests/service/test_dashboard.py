@@ -9,6 +9,7 @@ import httpx
 import pytest
 from joserfc import jwk
 from playwright.sync_api import expect
+from pydicom import dcmread
 from pypdf import PdfReader
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
@@ -20,7 +21,7 @@ from interfraction.db.models import Choice
 from interfraction.dicom_node.reviewing import decide
 from tests.kit.browsing import PASSWORD, choose, paint, sign_in
 from tests.kit.clinic import Dashboard
-from tests.kit.objects import HEIGHTS, Case, ct_series, rtstruct
+from tests.kit.objects import HEIGHTS, Case, ct_series, rtdose, rtplan, rtstruct
 from tests.kit.phantom import organ_contours, sphere_contours
 from tests.kit.provider import Provider
 from tests.kit.rows import all_rows
@@ -118,7 +119,7 @@ def test_a_name_stays_text_in_pages_csv_and_pdf(site, page):
     ):
         expect(shown).to_be_visible()
     assert "RS.dcm" in zipfile.ZipFile(downloaded(page, "Download DICOM").path()).namelist()
-    page.get_by_text("Whole course").click()
+    page.get_by_role("link", name="Whole course").click()
     expect(page.locator(".annotation-text").last).to_have_text(MARKUP)
     _, row = csv.reader(io.StringIO(downloaded(page, "Days as CSV").path().read_text("utf-8-sig")))
     assert row[1:3] == [f"'{FORMULA}", MARKUP]
@@ -153,11 +154,32 @@ def test_a_held_scan_is_resolved_and_its_name_remembered(site, page):
     assert send("HELD") == "held"
     sign_in(page, site.url, "reviewer")
     page.get_by_role("link", name="HELD").click()
+    expect(page.get_by_text("'Vescica'. Choose one on the scan's page.")).to_be_visible()
     choose(page, "The plan's structure", "Vescica")
     choose(page, "is the organ", "Bladder")
     page.get_by_role("button", name="Run again").click()
     expect(page.get_by_text("The scan is queued")).to_be_visible()
     assert (send("LATER"), send("NEW-RIVAL", Blase=True)) == ("queued", "held")
+
+
+def test_the_dose_is_shown_with_its_basis_and_its_goals_can_be_edited(site, page):
+    case = Case(ct_series(PatientID="DOSED"))
+    site.take(*case.plan_objects, plan := rtplan(case.rs), rtdose(case.ct, plan, size=2.5), *case.cbct)
+    site.work()
+    sign_in(page, site.url, "reviewer")
+    page.get_by_role("link", name="DOSED").click()
+    page.get_by_label("Dose", exact=True).check()
+    page.get_by_label("Axial").hover()
+    expect(page.locator("output[name=where]")).to_contain_text(" Gy")
+    expect(page.get_by_text("not a recalculation. Planned and today")).to_be_visible()
+    assert dcmread(downloaded(page, "Accumulated dose (RTDOSE)").path()).DoseComment.startswith(
+        "Accumulated estimate, 1 fx"
+    )
+    page.get_by_role("link", name="Whole course").click()
+    page.get_by_text("Edit the goals").click()
+    page.get_by_label("One goal to a line").fill("Rectum: Dmean <= 40 Gy")
+    page.get_by_role("button", name="Save the goals").click()
+    expect(page.get_by_role("row").filter(has_text="Dmean ≤ 40 Gy")).to_contain_text("Missed, as planned")
 
 
 def test_an_admin_promotes_rolls_back_and_adds_an_account(site, page):

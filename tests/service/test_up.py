@@ -50,7 +50,7 @@ def test_from_dcmtk_to_chromium(service, page, tmp_path):
     row.get_by_role("link").click()
     expect(page.get_by_text("Slice 2")).to_be_visible()
     expect(page.get_by_role("button", name="Bladder")).to_be_visible()
-    page.get_by_text("Whole course").click()
+    page.get_by_role("link", name="Whole course").click()
     expect(page.locator(".js-plotly-plot .point")).to_have_count(3)
 
     page.goto(f"{service.url}/agreement")

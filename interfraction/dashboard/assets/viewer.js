@@ -50,6 +50,7 @@ class Viewer {
     this.volume("cbct");
     const [scan, planned] = await Promise.all([data.today, data.planned].map(async (id) => (await this.get(`contours/${id}`)).json()));
     if (this.data.source !== data.source || this.data.today !== data.today) return;
+    for (const structure of scan.structures) structure.colour = planned.structures.find(({ name }) => name === structure.name)?.colour ?? structure.colour;
     Object.assign(this, { scan, planned: planned.structures });
     this.list();
     this.draw();
@@ -83,11 +84,14 @@ class Viewer {
     this.controls.organ.value = name;
   }
 
+  // Around the organs, with room to see where they lie.
   fit() {
-    const points = this.scan?.structures.filter(({ name }) => !this.data.aids.includes(name)).flatMap(({ loops }) => Object.values(loops).flat(2)) ?? [];
-    const middle = (axis) => (points.reduce((low, p) => Math.min(low, p[axis]), Infinity) + points.reduce((high, p) => Math.max(high, p[axis]), -Infinity)) / 2;
-    this.centre = this.scan?.extent.map((length, axis) => (axis < 2 && points.length ? middle(axis) : length / 2));
-    this.zoom = 1.05;
+    if (!this.scan) return;
+    const { structures, extent } = this.scan;
+    const points = structures.filter(({ name }) => !this.data.aids.includes(name)).flatMap(({ loops }) => Object.values(loops).flat(2));
+    const [x, y] = [0, 1].map((axis) => points.reduce(([low, high], p) => [Math.min(low, p[axis]), Math.max(high, p[axis])], [Infinity, -Infinity]));
+    this.centre = extent.map((length, axis) => (axis < 2 && points.length ? ([x, y][axis][0] + [x, y][axis][1]) / 2 : length / 2));
+    this.zoom = points.length ? Math.max(extent[0] / Math.max(x[1] - x[0] + 110, y[1] - y[0] + 110, 260), 1) : 1;
   }
 
   volume(name) {
@@ -223,7 +227,7 @@ class Viewer {
     const key = JSON.stringify([position[through], look], (_, value) => (value?.voxels ? value.name : value));
     if (view.key !== key) paintPlane(picture, axes, position[through], scan, pixel, look);
     view.key = key;
-    const scale = this.zoom * Math.min(width / scan.extent[across], (1.25 * height) / scan.extent[down]) * (through === 2 ? 1 : 1.2);
+    const scale = this.zoom * Math.min(width / scan.extent[across], (1.25 * height) / scan.extent[down]) * (through === 2 ? 1 : 0.95);
     view.transform = new DOMMatrix().translate(width / 2, height / 2).scale(scale, scale * up).translate(-this.centre[across], -this.centre[down]);
     const pen = Object.assign(canvas, { width: width * devicePixelRatio, height: height * devicePixelRatio }).getContext("2d");
     pen.setTransform(new DOMMatrix().scale(devicePixelRatio).multiply(view.transform));
