@@ -16,6 +16,7 @@ from interfraction.protocols import load_protocols
 from tests.kit.clinic import Clinic
 from tests.kit.dose_sets import against_eclipse, analytic_errors
 from tests.kit.reference import PELVIC_DAYS, unpacked
+from tests.kit.rows import all_rows
 
 PRESCRIBED_GY = 60
 
@@ -33,7 +34,7 @@ def main():
     print(f"Analytic set: {sum(abs(error) > 0.03 for error in errors)} of {len(errors)} values are over 3% off")
     for name, pair in against_eclipse(unpacked("vendor/eclipse-rando-prostate")).items():
         print("Against Eclipse, {}: mean {:+.2%}, D95 {:+.2%}".format(name, *pair))
-    differences = []
+    differences, noise = [], []
     for name in PELVIC_DAYS:
         with tempfile.TemporaryDirectory() as scratch:
             clinic, day = Clinic(Path(scratch)), unpacked(name)
@@ -46,12 +47,20 @@ def main():
             ours, depth_mm, outline_mm = figures(clinic)
             clinic.take_files(day / "truth.dcm", reviewed_by="Truth")
             clinic.work()
+            noise += all_rows(clinic)["organ_accuracies"]
             differences.append(100 * (ours - figures(clinic)[0]) / PRESCRIBED_GY)
             print(
                 f"{name}: {differences[-1].round(2)}% of the prescription; dose took {seconds['dose']:.2f} s;", end=" "
             )
             print(f"depth {depth_mm:+.1f} mm, outline {outline_mm:+.0f} mm")
     print(f"Mean size (prostate D95, bladder mean, rectum mean): {np.abs(differences).mean(0).round(2)}%")
+    for organ in sorted({row["organ"] for row in noise}):
+        errors = [
+            (abs(row["volume_cc"] / row["reviewed_volume_cc"] - 1), row["centroid_shift_mm"])
+            for row in noise
+            if row["organ"] == organ
+        ]
+        print("{}: largest errors of volume and centroid {:.1%}, {:.1f} mm".format(organ, *np.max(errors, axis=0)))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Who is at a page, what they may do, and the record of what they saw."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ from interfraction.db.access_models import Access, SignIn, User
 from interfraction.db.models import Patient, Scan
 from interfraction.db.sign_ins import signed_in
 from interfraction.errors import InterfractionError
+
+OUTCOME_SECONDS = 10  # for which it outlasts a redrawing of the page
 
 
 def sign_in() -> SignIn:
@@ -33,7 +36,7 @@ def act(needed: Access, deed: Callable[[str], str | None]) -> None:
         outcome = ("good", deed(actor.name)) if actor.may(needed) else ("bad", f"That needs the {needed} role.")
     except InterfractionError as error:
         outcome = "bad", str(error)
-    st.session_state["outcome"] = outcome
+    st.session_state["outcome"] = *outcome, time.monotonic() + OUTCOME_SECONDS
 
 
 def button(label: str, needed: Access, deed: Callable[[str], str | None], **options: Any) -> None:
@@ -42,9 +45,9 @@ def button(label: str, needed: Access, deed: Callable[[str], str | None], **opti
 
 def show_outcome() -> None:
     """Always takes a place, so that what follows it is not drawn anew."""
-    style, words = st.session_state.pop("outcome", (None, None))
+    style, words, until = st.session_state.get("outcome", (None, None, 0))
     with st.empty():
-        if words:
+        if words and time.monotonic() < until:
             notice(f"{'✓' if style == 'good' else '■'} {words}", style)
 
 

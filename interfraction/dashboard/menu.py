@@ -25,12 +25,18 @@ def show() -> None:
     ]
     page = st.navigation(pages, position="top")
     links = st.components.v2.component("links", js=asset("links.js"))(key="links", on_followed_change=lambda: None)
-    if wanted := st.session_state.pop("go to", None) or links.get("followed"):
+    led_to = st.session_state.pop("go to", None)
+    if wanted := led_to or links.get("followed"):
         address = urlsplit(wanted)
         for target in (item for item in pages if f"/{item.url_path}" == address.path):
-            st.session_state.pop("visit", None)
+            _leave(target.url_path, keep_outcome=bool(led_to))
             st.switch_page(target, query_params=dict(parse_qsl(address.query)))
     if st.session_state.get("page") != page.url_path:
-        st.session_state["page"] = page.url_path
-        st.session_state.pop("visit", None)
+        _leave(page.url_path, keep_outcome=False)
     page.run()
+
+
+def _leave(for_page: str, keep_outcome: bool) -> None:
+    st.session_state["page"] = for_page
+    for key in ("visit",) if keep_outcome else ("visit", "outcome"):
+        st.session_state.pop(key, None)

@@ -109,6 +109,7 @@ def _trends(session: Session, course: Course) -> None:
 
     def open_point() -> None:
         for point in st.session_state[key].selection.points[:1]:
+            st.session_state.pop("outcome", None)
             st.session_state["go to"] = f"/fraction?scan={point['customdata'][0]}"
 
     chart(trend_figure(panels(days, protocol, measure), measure), key, on_select=open_point, selection_mode="points")

@@ -21,6 +21,6 @@ def expected_plan(database: Database, known: object) -> tuple[object, PlanInputs
     plans = plans.where(Course.patient_id == latest.limit(1).scalar_subquery())
     with database.read() as session:
         plan = session.scalar(plans.order_by(Series.acquired_at.desc().nulls_last(), Plan.id.desc()).limit(1))
-        if plan is None or (key := (plan.id, plan.structure_set_id, plan.organ_choices)) == known:
+        if plan is None or (key := (plan.series.digest, plan.structure_set.digest, plan.organ_choices)) == known:
             return None
         return key, plan_inputs(session, plan), models_for(session, database.home, plan)

@@ -51,6 +51,8 @@ def walk(page, service, tps):
     page.get_by_role("button", name="Save correction").click()
     expect(page.get_by_text("Corrected in review: Bladder.")).to_be_visible()
 
+    expect(page.get_by_role("button", name="Approve", exact=True)).to_be_enabled()
+    expect(page.get_by_text("saved as a new version")).to_be_visible()
     choose(page, "Decision", "Coach preparation")
     page.get_by_role("textbox", name="Note").fill("Drink earlier")
     page.get_by_role("button", name="Approve", exact=True).click()
