@@ -100,7 +100,11 @@ def time_endurance(options, days):
     with tempfile.TemporaryDirectory() as home:
         service = Service(Path(home), "node.quiet_seconds = 1")
         try:
-            for count, sizes in endurance.memory_over(service, days["small"], options.fractions):
+            for count, sizes in endurance.memory_over(
+                service,
+                days[options.size] if options.size in days else endurance.phantom(Path(home) / "phantom"),
+                options.fractions,
+            ):
                 print(f"GB after {count} fractions: {sizes}", flush=True)
         finally:
             service.stop()
@@ -112,6 +116,9 @@ def main():
     parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="keeps the patients and models")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--peers", nargs="*", default=["elastix", "plastimatch"])
+    parser.add_argument(
+        "--size", choices=["phantom", *patients.SIZES], default="small", help="of the scans for endurance"
+    )
     for name, default in (("seed", 901), ("repeats", 3), ("minutes", 9), ("fractions", 200)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()

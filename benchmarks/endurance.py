@@ -7,12 +7,15 @@ import numpy as np
 from pydicom.uid import generate_uid
 
 from interfraction.dicom.files import find_files, read_file
-from tests.kit.objects import under_new_uids
+from tests.kit.objects import Case, cbct_series, rtdose, rtplan, under_new_uids, write
 
 
 def memory_over(service, day, fractions, every=20):
     """Yields the count so far and each part's resident GB. Each patient is a copy with pixels of their own."""
     planned, scanned = (list(map(read_file, find_files([folder]))) for folder in (day.parent / "plan", day / "cbct"))
+    for item in planned:
+        if item.Modality == "CT":
+            item.AcquisitionDate = f"{np.datetime64('today') - every - 1}".replace("-", "")
     slices = [item for item in scanned if item.Modality == "CT"]
     for count in range(fractions):
         patient_id = f"SIM-ENDURANCE-{count // every}"
@@ -37,3 +40,10 @@ def _another(objects, patient_id):
             if element.VR == "UI" and element.value.is_private:
                 element.value = new[element.value]
     return copies
+
+
+def phantom(folder):
+    """A course of 80 x 80 x 40 voxels, with a dose."""
+    case = Case()
+    write([*case.plan_objects, plan := rtplan(case.rs), rtdose(case.ct, plan, size=2.5)], folder / "plan")
+    return write(cbct_series(case.ct, shared_frame=False), folder / "day/cbct").parent

@@ -43,5 +43,5 @@ def reference():
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that both processes finish together."""
+    """The slowest files go first, so that the processes finish together."""
     items.sort(key=lambda item: item.path.parent.name != "service")

@@ -28,13 +28,11 @@ COURSES: list[tuple[str, list[tuple[dict[str, float], float]]]] = [
         "pelvis",
         [
             ({"Bladder": bladder, "Rectum": rectum}, 0)
-            for bladder, rectum in zip(
-                (1.1, 0.95, 1, 0.8, 0.7, 0.45, 0.42, 0.35), (1, 1.15, 0.85, 1.1, 0.95, 1.2, 1, 1.1), strict=True
-            )
+            for bladder, rectum in zip((1.1, 0.95, 0.75, 0.43, 0.4, 0.35), (1, 1.15, 0.85, 1.2, 1, 1.1), strict=True)
         ],
     ),
     # A stomach that grows.
-    ("pancreas", [({"Stomach": stomach}, 0) for stomach in (1.0, 0.85, 1.2, 1.45, 1.9)]),
+    ("pancreas", [({"Stomach": stomach}, 0) for stomach in (1.0, 0.85, 1.45, 1.9)]),
     # A patient who loses weight, and needs a replan.
     (
         "pelvis",
@@ -44,7 +42,7 @@ COURSES: list[tuple[str, list[tuple[dict[str, float], float]]]] = [
         ],
     ),
 ]
-REVIEWED_DAYS = (1, 2, 3, 5, 7)
+REVIEWED_DAYS = (1, 2, 3)
 
 
 def play_demo(services: Services, bar: Progress) -> None:

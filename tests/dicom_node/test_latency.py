@@ -51,7 +51,8 @@ def test_the_patient_on_the_couch_goes_before_imported_history(clinic):
     case, moment = Case(), now().astimezone()
     other = Case(ct_series(PatientID="NOW"))
     today = cbct_series(other.ct, day=f"{moment:%Y%m%d}", AcquisitionTime=f"{moment:%H%M%S}")
-    clinic.take(*case.plan_objects, *case.cbct, *other.plan_objects, *today)
+    clinic.take(*case.plan_objects, *case.cbct)
+    clinic.take(*other.plan_objects, *today)
     assert [work.take_owed(clinic.database, most=1) for _ in range(3)] == [[2], [1], []]
     work.hand_back(clinic.database, 2)
     assert work.take_owed(clinic.database) == [2]

@@ -126,7 +126,7 @@ def test_late_doses_unscanned_days_second_scans_and_a_replan_are_all_counted(cli
         (0.3 * gy + 0.18, gy + 0.8 * 1.8), abs=0.08
     )
 
-    shown = json.loads(interfraction("dose", 2, "--json", "--home", clinic.home.path).stdout)
+    shown = json.loads(interfraction("dose", clinic.status()[-1]["scan"], "--json", "--home", clinic.home.path).stdout)
     assert shown["goals"][0]["accumulated"] == pytest.approx(prostate.accumulated.dose_to(95), abs=0.051)
     assert "3 of 10 fractions, 1 through their scan's deformation and 2 with no usable scan" in shown["basis"]
 
@@ -198,7 +198,7 @@ def test_the_gut_alerts_at_once_sums_its_hottest_days_and_follows_edited_goals(c
     assert hottest.summed == pytest.approx(hottest.planned + 0.9, abs=0.15)
     assert "ideal couch shift" in judged(clinic)[0].caveat
 
-    decide(clinic.database, 1, "Physicist", Choice.CONTINUE, "")
+    decide(clinic.database, clinic.status()[0]["scan"], "Physicist", Choice.CONTINUE, "")
     edit = partial(set_goals, clinic.database, 1, "Physicist", protocol=pancreas)
     for text, words in (
         ("PTV: D95% >= 40 Gy", "no organ"),

@@ -22,4 +22,4 @@ def test_the_demo_shows_a_shrinking_bladder_a_growing_stomach_a_replan_and_revie
         assert (finding in first, finding in last) == (False, True)
     assert {scan["dose"]["problem"] for scan in scans} == {None}
     dice = [row.dice for row in reviewed_organs(demo) if row.organ == "Bladder"]
-    assert (len(dice), min(dice) > 0.9) == (8, True)
+    assert (len(dice), min(dice) > 0.9) == (6, True)
