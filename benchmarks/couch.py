@@ -54,7 +54,7 @@ def send(service, folder):
 
 
 def through_the_service(service, day, bundle):
-    """Seconds from the sender's exit to stored contours, and to the finished dose; the worker's peak; the scan."""
+    """Seconds from the sender's exit to stored contours, and about when all was done; the worker's peak; the scan."""
     for patient_id in {scan["patient_id"] for scan in service.status()}:
         erase_patient(service.database, patient_id, "benchmark")
     service.take_files(day.parent / "plan")
@@ -67,7 +67,6 @@ def through_the_service(service, day, bundle):
         sent = time.time()
 
         def finished():
-            time.sleep(0.15)
             return [scan for scan in service.status() if scan["state"] == "done" and not scan["dose"]["is_owed"]]
 
         (scan,) = eventually(finished, 600)

@@ -15,7 +15,7 @@ from interfraction.flows.plans import engines, make_ready
 from interfraction.flows.reconciler import keep_submitting
 from interfraction.imaging.device import pick_device, warm_up
 
-PATIENCE_SECONDS, DOSE_AGAIN_SECONDS = 5, 2
+PATIENCE_SECONDS, DOSE_AGAIN_SECONDS, LOOK_AGAIN_SECONDS = 5, 2, 0.25
 
 
 def serve_worker(wait_for_prefect: Callable[[], None], on_ready: Callable[[], None]) -> None:
@@ -30,7 +30,7 @@ def serve_worker(wait_for_prefect: Callable[[], None], on_ready: Callable[[], No
 
 class _Asking:
     def __init__(self) -> None:
-        self._scan_id, self._scan_at, self._dose_at = 0, 0.0, 0.0
+        self._scan_id, self._scan_at, self._dose_at, self._looked_at = 0, 0.0, 0.0, 0.0
         self._expected: object = None
         self._preparing: Future[None] | None = None
 
@@ -50,6 +50,9 @@ class _Asking:
         """Whether a plan is being made ready."""
         if self._preparing and not self._preparing.done():
             return True
+        if time.monotonic() < self._looked_at + LOOK_AGAIN_SECONDS:
+            return False
+        self._looked_at = time.monotonic()
         if (found := expected_plan(database(), self._expected)) is None:
             return False
         self._expected, inputs, models = found

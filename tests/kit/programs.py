@@ -62,8 +62,8 @@ def is_listening(port):
 
 
 def eventually(condition, seconds=90):
-    deadline = time.monotonic() + seconds
+    deadline, pause = time.monotonic() + seconds, 0.05
     while not (value := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
+        time.sleep(pause := min(1.3 * pause, 0.6))  # asking often would take the processor from what is awaited
     return value

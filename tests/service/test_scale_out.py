@@ -80,7 +80,7 @@ def test_a_burst_from_four_senders_outlives_a_killed_worker(tmp_path):
             states = clinic.states()
             return (states.count("running") == 2 and states.count("done") > 3) or victim.resume()
 
-        eventually(stopped_at_work)
+        eventually(stopped_at_work, seconds=180)
         victim.kill()
         eventually(lambda: clinic.states() == ["done"] * 20, seconds=180)
         rows = all_rows(clinic)
