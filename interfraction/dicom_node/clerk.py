@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 TICK_SECONDS = 0.05
 BATCH, BATCH_BYTES = 100, 100 * 2**20
-LONGEST_DEFERRAL_SECONDS = 0.5
+LONGEST_DEFERRAL_SECONDS = 2.0
 RETRY_AFTER = timedelta(seconds=30)
 
 
@@ -60,7 +60,7 @@ class Clerk:
     def tick(self) -> None:
         if span := waiting_span(self.database.home):
             oldest, newest = (time.time() - moment for moment in span)
-            # In batches: a transaction for each slice would slow the sender.
+            # In batches: decoding beside a fast sender would slow it.
             if 0 <= newest < TICK_SECONDS and oldest < LONGEST_DEFERRAL_SECONDS:
                 return
             empty_inbox(self.database)
