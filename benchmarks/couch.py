@@ -10,11 +10,11 @@ from statistics import median
 import psutil
 import torch
 
-from interfraction.db import personal
-from interfraction.db.erase import erase_patient
+from interfraction.clinic import patient_models
+from interfraction.clinic.erase import erase_patient
+from interfraction.formats.folders import Folder
 from interfraction.pipeline import stages
 from interfraction.pipeline.engines import engine_of
-from interfraction.pipeline.folders import Folder
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.protocols import load_protocols
 from tests.kit.programs import eventually, run
@@ -58,9 +58,9 @@ def through_the_service(service, day, bundle):
     for patient_id in {scan["patient_id"] for scan in service.status()}:
         erase_patient(service.database, patient_id, "benchmark")
     service.take_files(day.parent / "plan")
-    lesson = personal.claim(service.database, personal.next_owed(service.database))
-    shutil.copytree(bundle, service.home.personal_models / lesson.folder)
-    personal.finish(service.database, lesson, "personal")
+    lesson = patient_models.claim(service.database, patient_models.next_owed(service.database))
+    shutil.copytree(bundle, service.home.patient_models / lesson.folder)
+    patient_models.finish(service.database, lesson, "personal")
     time.sleep(5)  # a plan comes days before its first scan
     with peak_memory(service.parts()["worker"]) as peak:
         send(service, day / "cbct")

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from interfraction.formats.generated_course import GeneratedCourse
 from interfraction.pipeline.engines import engine_of
-from interfraction.pipeline.generated import GeneratedCourse
 from interfraction.pipeline.standalone import contour_folder
 from interfraction.protocols import load_protocols
 from tests.kit.programs import COMMAND

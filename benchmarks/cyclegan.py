@@ -8,19 +8,19 @@ import numpy as np
 import torch
 from scipy import ndimage
 
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtstruct import read_rtstruct
-from interfraction.imaging.body import levelled, tissue_hu
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtstruct import read_rtstruct
+from interfraction.formats.folders import Folder
+from interfraction.formats.nifti import read_nifti
+from interfraction.imaging.body import normalised, tissue_hu
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.raster import mask_of
 from interfraction.imaging.resample import regrid, tensor
 from interfraction.pipeline import stages
 from interfraction.pipeline.engines import engine_of
-from interfraction.pipeline.folders import Folder
-from interfraction.pipeline.nifti import read_nifti
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.protocols import load_protocols
-from interfraction.qa.image_quality import Edges, likeness
+from interfraction.qa.image_quality import Edges, image_metrics
 from tests.kit.reference import unpacked
 
 CPU = torch.device("cpu")
@@ -33,8 +33,8 @@ def generated(day, synthesiser):
     seconds, hu = time.perf_counter() - started, tensor(cbct.array, CPU)
     seen = field.depth_mm(grid, CPU) > 2
     body = np.stack([ndimage.binary_fill_holes(plane) for plane in truth > -400]) & seen.numpy()
-    images = cbct.array, levelled(hu, tissue_hu(hu)).numpy(), made
-    scores = [value for image in images for value in vars(likeness(image, truth, body)).values()]
+    images = cbct.array, normalised(hu, tissue_hu(hu)).numpy(), made
+    scores = [value for image in images for value in vars(image_metrics(image, truth, body)).values()]
     # Along the normals of each organ's true surface, wherever the CBCT shows an edge there.
     shifts, visible = {}, Edges.of(hu, grid, seen, 5, 10**8).points_mm
     is_edge = torch.zeros(grid.shape, dtype=bool)
@@ -51,18 +51,21 @@ def real(day, engine):
     folder = Folder.read(day.parent / "plan")
     plan = prepare_plan(folder.series(), folder.rtstruct(), load_protocols().values(), CPU)
     aligned = stages.align(plan, Folder.read(day / "cbct").series(), engine=engine)
-    synthetic, working = stages.synthesise(aligned), aligned.working
-    planned, body = regrid(stages.plan_guided_ct(aligned), working.grid, CPU), working.body & (working.depth_mm > 12)
+    synthetic, preprocessed = stages.synthesise(aligned), aligned.preprocessed
+    planned, body = (
+        regrid(stages.plan_guided_ct(aligned), preprocessed.grid, CPU),
+        preprocessed.body & (preprocessed.depth_mm > 12),
+    )
     soft = body & (planned > -150) & (planned < 150)
-    scan = regrid(aligned.cbct.volume, working.grid, CPU)
+    scan = regrid(aligned.cbct.volume, preprocessed.grid, CPU)
     images = {
         "CBCT": scan,
-        "Levelled CBCT": levelled(scan, working.tissue_hu),
-        "Synthetic CT": regrid(synthetic.learnt, working.grid, CPU),
+        "Levelled CBCT": normalised(scan, preprocessed.tissue_hu),
+        "Synthetic CT": regrid(synthetic.learnt, preprocessed.grid, CPU),
     }
     print("The real pancreas CBCT, against the deformed planning CT:")
     for name, hu in images.items():
-        found = likeness(hu.numpy(), planned.numpy(), body.numpy())
+        found = image_metrics(hu.numpy(), planned.numpy(), body.numpy())
         print(f"  {name}: {found}; soft tissue reads {(hu - planned)[soft].median():+.0f} HU")
     print(f"  {synthetic.fidelity}; findings: {[finding.code for finding in synthetic.findings]}")
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from interfraction.db import views, work
-from interfraction.db.goals import rows_of
-from interfraction.flows.fraction_run import FractionRun
+from interfraction.clinic.contouring import claims
+from interfraction.clinic.contouring.run import FractionRun
+from interfraction.clinic.dose_tracking.goals import rows_of
+from interfraction.db import views
 from interfraction.protocols import load_protocols
 from tests.kit.clinic import Clinic
 from tests.kit.dose_sets import against_eclipse, analytic_errors
@@ -39,7 +40,7 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             clinic, day = Clinic(Path(scratch)), unpacked(name)
             clinic.take_files(day.parent / "plan", day / "cbct")
-            run, seconds = FractionRun(clinic.database, work.claim(clinic.database, 1)), {}
+            run, seconds = FractionRun(clinic.database, claims.claim(clinic.database, 1)), {}
             for step in run.steps:
                 start = time.perf_counter()
                 assert run.attempt(step)

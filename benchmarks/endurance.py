@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 from pydicom.uid import generate_uid
 
-from interfraction.dicom.files import find_files, read_file
+from interfraction.formats.dicom.files import find_files, read_file
 from tests.kit.objects import Case, cbct_series, rtdose, rtplan, under_new_uids, write
 
 

@@ -16,10 +16,10 @@ import psutil
 import pydicom
 
 from interfraction.db import views
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtstruct import read_rtstruct
-from interfraction.dicom_node.archive import waiting
+from interfraction.db.file_store import waiting
 from interfraction.errors import PeerError
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtstruct import read_rtstruct
 from tests.kit.clinic import Service
 from tests.kit.objects import Case, cbct_series, ct_series
 from tests.kit.programs import eventually, is_listening

@@ -9,21 +9,21 @@ import pandas as pd
 import torch
 from scipy.optimize import lsq_linear
 
+from interfraction.formats.folders import Folder
 from interfraction.imaging.body import body_of
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import AIR_HU, Grid
 from interfraction.imaging.resample import blur, lattice, resample, tensor
 from interfraction.pipeline.engines import engine_of
-from interfraction.pipeline.folders import Folder
-from interfraction.pipeline.hybrid import deform, shapes_to_carry
+from interfraction.pipeline.hybrid import deform, shapes_to_propagate
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.protocols import load_protocols
-from interfraction.registration.trust import with_plan_as_guide
-from interfraction.registration.working import WorkingCbct
+from interfraction.registration.correction import with_plan_as_guide
+from interfraction.registration.preprocessing import PreprocessedCbct
 from interfraction.segmentation import confidence
 from interfraction.simulation.canvas import Anatomy, smooth_noise
 from interfraction.simulation.days import FILLING_SPREADS, another_day, random_day, with_gas, with_other_contents
-from interfraction.simulation.scanners import Imager, in_view, scan_cbct
+from interfraction.simulation.scanners import Imager, inside_field_of_view, scan_cbct
 
 CPU = torch.device("cpu")
 KINDS = ("ordinary", "extreme filling", "ordinary", "displaced", "poor image", "displaced and poor")
@@ -34,8 +34,8 @@ def anatomy_of(plan):
     corners = np.concatenate([shape.grid.corners_mm for shape in organs.values()])
     centre = (corners.min(0) + corners.max(0)) / 2
     grid = Grid.centred((88, 128, 176), 2.5)
-    grid = Grid.axial(grid.shape, grid.affine[:3, 3] + (*plan.working.grid.centre_mm[:2], centre[2]), 2.5)
-    hu = resample(plan.working.hu, plan.working.grid, grid, AIR_HU)
+    grid = Grid.axial(grid.shape, grid.affine[:3, 3] + (*plan.preprocessed.grid.centre_mm[:2], centre[2]), 2.5)
+    hu = resample(plan.preprocessed.hu, plan.preprocessed.grid, grid, AIR_HU)
     shares = {name: resample(shape.occupancy, shape.grid, grid, 0) for name, shape in organs.items()}
     return Anatomy(hu, {"BODY": body_of(hu > -450, grid).float()} | shares, grid), list(organs), centre
 
@@ -72,17 +72,20 @@ def day_of(planned, organs, centre, kind, random):
 def rows_of(plan_dir, bundle, days, seed):
     folder = Folder.read(plan_dir)
     plan = prepare_plan(folder.series(), folder.rtstruct(), load_protocols().values(), CPU)
-    engines = {"plan-only": (), "hybrid": engine_of("deformable", [bundle], CPU).advisers}
+    engines = {"plan-only": (), "hybrid": engine_of("deformable", [bundle], CPU).priors}
     planned, organs, centre = anatomy_of(plan)
     for number in range(days):
         kind = KINDS[number % len(KINDS)]
         today, scan = day_of(planned, organs, centre, kind, np.random.default_rng([seed, number, len(str(plan_dir))]))
-        working = with_plan_as_guide(WorkingCbct.of(scan, CPU), plan.working, np.eye(4))
-        start, seen = Deformation.none(np.eye(4), working.grid.with_spacing(4), CPU), in_view(scan.grid, CPU)
-        for engine, advisers in engines.items():
-            shapes = shapes_to_carry(plan, advisers)
-            found = deform(plan, shapes, scan, working, start, advisers)
-            for name in filter(found.signs.__contains__, organs):
+        preprocessed = with_plan_as_guide(PreprocessedCbct.of(scan, CPU), plan.preprocessed, np.eye(4))
+        start, seen = (
+            Deformation.none(np.eye(4), preprocessed.grid.with_spacing(4), CPU),
+            inside_field_of_view(scan.grid, CPU),
+        )
+        for engine, priors in engines.items():
+            shapes = shapes_to_propagate(plan, priors)
+            found = deform(plan, shapes, scan, preprocessed, start, priors)
+            for name in filter(found.features.__contains__, organs):
                 ours = (found.deformation.warp(shapes[name].occupancy, shapes[name].grid, scan.grid, 0) > 0.5) & seen
                 truth = (resample(today.structures[name], today.grid, scan.grid, 0) > 0.5) & seen
                 dice = float(2 * (ours & truth).sum() / (ours.sum() + truth.sum()))
@@ -92,22 +95,22 @@ def rows_of(plan_dir, bundle, days, seed):
                     "day": number,
                     "organ": name,
                     "dice": dice,
-                    **asdict(found.signs[name]),
+                    **asdict(found.features[name]),
                 }
 
 
 def report(table, fit):
     for engine, own in table.groupby("engine"):
-        fields = own[list(confidence.Signs.__annotations__)].astype(object).where(own.notna(), None)
-        signs = [confidence.Signs(**row) for row in fields.to_dict("records")]
-        flagged = np.array([confidence.expected_iou(item) < confidence.LEAST_IOU for item in signs])
+        fields = own[list(confidence.ConfidenceFeatures.__annotations__)].astype(object).where(own.notna(), None)
+        features = [confidence.ConfidenceFeatures(**row) for row in fields.to_dict("records")]
+        flagged = np.array([confidence.expected_iou(item) < confidence.LEAST_IOU for item in features])
         poor, good = own["dice"] < 0.8, own["dice"] > 0.9
         print(
             f"{engine}: mean Dice {own['dice'].mean():.3f}. Flagged: {flagged[poor].sum()} of {poor.sum()} below 0.80, "
             f"and {flagged[good].sum()} of {good.sum()} above 0.90."
         )
         if fit:
-            terms = np.array([confidence.terms(item) for item in signs])
+            terms = np.array([confidence.terms(item) for item in features])
             lowest = [-np.inf, *np.zeros(terms.shape[1] - 1)]  # a worse sign never raises the confidence
             print("  weights:", lsq_linear(terms, np.log(1.005 - own["dice"]), (lowest, np.inf)).x.round(2).tolist())
 

@@ -19,7 +19,7 @@ import torch
 
 from interfraction.dicom_node.scp import listen
 from interfraction.errors import InputError
-from interfraction.pipeline.folders import Folder
+from interfraction.formats.folders import Folder
 from interfraction.pipeline.standalone import contour_folder
 from interfraction.protocols import load_protocols
 from tests.kit.clinic import Clinic

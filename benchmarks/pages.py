@@ -32,7 +32,7 @@ def crowd(clinic):
 
     for number in range(PATIENTS):
         patient = add(
-            "patients", dicom_id=f"SIM-{number:04}", name=f"Simulated^{number}", audit_key=None, settle_at=None
+            "patients", dicom_id=f"SIM-{number:04}", name=f"Simulated^{number}", audit_key=None, reconcile_at=None
         )
         plan = add("plans", course_id=(course := add("courses", patient_id=patient)))
         ago = timedelta(0 if number >= PATIENTS - ON_TREATMENT else 20 + PATIENTS - number)

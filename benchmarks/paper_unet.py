@@ -9,7 +9,7 @@ from statistics import median
 import torch
 
 from interfraction.imaging.device import pick_device
-from interfraction.segmentation.learning import segmentation_loss
+from interfraction.segmentation.losses import segmentation_loss
 from interfraction.segmentation.presets import PRESETS
 from interfraction.segmentation.segmenter import Runner
 from interfraction.training.precision import fast_type, mixed_precision
@@ -41,8 +41,8 @@ def main() -> None:
     def eager() -> torch.Tensor:
         return plain(hu[None, None])[0].softmax(0)
 
-    theirs, ours = timed(eager, options.repeats), timed(lambda: runner.chances(hu), options.repeats)
-    apart = float((eager() - runner.chances(hu)).abs().mean())
+    theirs, ours = timed(eager, options.repeats), timed(lambda: runner.probabilities(hu), options.repeats)
+    apart = float((eager() - runner.probabilities(hu)).abs().mean())
     print(f"Inference: {ours:.3f} s, eager {theirs:.3f} s, ratio {ours / theirs:.2f}; mean difference {apart:.4f}")
     optimiser = torch.optim.Adam(network.parameters(), recipe.rate, fused=True)
     images, shares = hu.expand(recipe.batch, -1, -1, -1), torch.rand(recipe.batch, 3, *hu.shape, device=device) ** 8

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 import numpy as np
 import torch
 
+from interfraction.formats.generated_course import GeneratedCourse
 from interfraction.imaging.grid import Volume
 from interfraction.imaging.resample import resample
-from interfraction.pipeline.generated import GeneratedCourse
 
 SIZES = {"small": (44, 256, 256), "usual": (88, 512, 512), "tenfold": (220, 1024, 1024)}
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtstruct import read_rtstruct
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtstruct import read_rtstruct
+from interfraction.formats.folders import Folder
 from interfraction.imaging.device import pick_device
 from interfraction.pipeline.engines import engine_of
-from interfraction.pipeline.folders import Folder
 from interfraction.pipeline.standalone import contour_folder
 from interfraction.protocols import load_protocols
 from interfraction.qa.metrics import volume_and_centroid

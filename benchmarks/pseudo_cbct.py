@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
+from interfraction.formats.folders import Folder
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import AIR_HU, Array, Grid
 from interfraction.imaging.resample import resample, tensor
-from interfraction.pipeline.folders import Folder
 from interfraction.simulation.canvas import Anatomy
 from interfraction.simulation.scanners import Imager, scan_cbct
 from tests.kit.reference import unpacked

@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from interfraction.dicom_node.archive import waiting
+from interfraction.db.file_store import waiting
 from tests.kit.clinic import Service
 from tests.kit.objects import ct_series, under_new_uids, write
 from tests.kit.orthanc import Orthanc

@@ -213,7 +213,7 @@ class Home:
         self.protocols = self.path / "protocols"
         self.sqlite = self.path / "database" / "interfraction.db"
         self.models = self.path / "models"
-        self.site_models, self.personal_models = self.models / "site", self.models / "personal"
+        self.site_models, self.patient_models = self.models / "site", self.models / "personal"
         self.logs = self.path / "logs"
         self.run = self.path / "run"
         self.training = self.run / "training"

@@ -10,18 +10,18 @@ from interfraction.cli import (
     access,
     decisions,
     exchange,
-    keeping,
     learning,
     models,
     offline,
     records,
     services,
     studying,
+    upkeep,
 )
 from interfraction.errors import InterfractionError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in (services, records, decisions, exchange, keeping, offline, learning, studying, models, access):
+for module in (services, records, decisions, exchange, upkeep, offline, learning, studying, models, access):
     app.add_typer(module.app)
 
 

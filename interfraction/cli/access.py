@@ -14,7 +14,7 @@ app, users = typer.Typer(), typer.Typer(no_args_is_help=True, help="List, add an
 app.add_typer(users, name="users")
 
 
-class Role(StrEnum):
+class AccountRole(StrEnum):
     VIEWER = "viewer"
     REVIEWER = "reviewer"
     ADMIN = "admin"
@@ -30,7 +30,7 @@ def _password() -> str:
 @users.command("list")
 def list_(home: HomeOption = None) -> None:
     """List the accounts."""
-    from interfraction.db.accounts import all_users
+    from interfraction.clinic.accounts import all_users
 
     with open_database(home).read() as session:
         print_table(("Name", "Role", "Signs in"), ((user.name, user.role, user.way) for user in all_users(session)))
@@ -39,13 +39,13 @@ def list_(home: HomeOption = None) -> None:
 @users.command()
 def add(
     name: str,
-    role: Role = Role.VIEWER,
+    role: AccountRole = AccountRole.VIEWER,
     oidc: Annotated[bool, typer.Option("--oidc", help="They sign in through the identity provider.")] = False,
     home: HomeOption = None,
 ) -> None:
     """Add an account. Its password is asked for, or read from standard input."""
+    from interfraction.clinic.accounts import add_user
     from interfraction.db.access_models import Access
-    from interfraction.db.accounts import add_user
 
     add_user(open_database(home), getpass.getuser(), name, Access(role), None if oidc else _password(), oidc)
     print(f"Added, as {role}.")
@@ -54,14 +54,14 @@ def add(
 @users.command()
 def change(
     name: str,
-    role: Role | None = None,
+    role: AccountRole | None = None,
     password: Annotated[bool, typer.Option("--password", help="Set a new password.")] = False,
     disable: Annotated[bool | None, typer.Option("--disable/--enable", help="Shut the account, or open it.")] = None,
     home: HomeOption = None,
 ) -> None:
     """Change an account's role or password, or disable it."""
+    from interfraction.clinic.accounts import change_user
     from interfraction.db.access_models import Access
-    from interfraction.db.accounts import change_user
 
     if not (role or password) and disable is None:
         raise InputError("Give --role, --password, --disable or --enable.")
@@ -73,6 +73,6 @@ def change(
 @users.command()
 def link(name: str, home: HomeOption = None) -> None:
     """Print a link that signs in as an account for the next 24 hours."""
-    from interfraction.db.sign_ins import link_for
+    from interfraction.clinic.sign_ins import link_for
 
     print(link_for(open_database(home), name, getpass.getuser()))

@@ -40,9 +40,9 @@ def review(
     home: HomeOption = None,
 ) -> None:
     """List the versions of a scan's contours, approve one, or record a decision."""
+    from interfraction.clinic.review import reviewing
     from interfraction.db.models import Choice
     from interfraction.db.views import find_scan, reasons
-    from interfraction.dicom_node import reviewing
     from interfraction.protocols import load_protocols
 
     is_stray = (not approve and (version is not None or reject)) or (by is not None and not (approve or decide))
@@ -94,9 +94,9 @@ def resolve(
     home: HomeOption = None,
 ) -> None:
     """Settle a held or failed scan."""
+    from interfraction.clinic.review import resolving
     from interfraction.db.models import Scan
     from interfraction.db.views import find_scan
-    from interfraction.dicom_node import resolving
 
     database = open_database(home)
     answers = {"dismiss": dismiss, "is_cbct": cbct, "same_patient": same_patient, "keep_latest": keep_latest}

@@ -37,19 +37,20 @@ def export(
         raise InputError("Give --to PEER, or --out DIR with any --format, or --cancel.")
     database = open_database(home)
     if cancel:
-        from interfraction.db import audit, deliveries, views
+        from interfraction.clinic.export import queue
+        from interfraction.db import audit, views
 
         with database.write() as session:
-            count = deliveries.cancel(found := views.find_scan(session, scan), f"Cancelled by {getpass.getuser()}.", to)
-            audit.record(session, getpass.getuser(), audit.Action.CANCELLED, found)
+            count = queue.cancel(found := views.find_scan(session, scan), f"Cancelled by {getpass.getuser()}.", to)
+            audit.record(session, getpass.getuser(), audit.AuditAction.CANCELLED, found)
         print(f"{count} deliveries cancelled.")
         return
     if out:
-        from interfraction.dicom_node.export.folder import export_folder
+        from interfraction.clinic.export.folder import export_folder
 
         delivery = export_folder(database, scan, out, formats or [Format.DICOM], getpass.getuser())
     else:
-        from interfraction.dicom_node.export.sending import export_to
+        from interfraction.clinic.export.sending import export_to
 
         delivery = export_to(database, scan, to or "", getpass.getuser())
     if not delivery.sent_at:
@@ -68,7 +69,7 @@ def pull(
     home: HomeOption = None,
 ) -> None:
     """Fetch plans, scans and treatment records from an archive."""
-    from interfraction.dicom_node import pulling
+    from interfraction.clinic.intake import pulling
 
     if since and patient_id is None:
         raise InputError("--since goes with a patient ID.")

@@ -24,20 +24,20 @@ from interfraction.errors import InputError
 app = typer.Typer()
 
 
-class Kind(StrEnum):
+class NetworkKind(StrEnum):
     UNET = "unet"
     MSRCNN = "msrcnn"
     DAFCN = "dafcn"
     CYCLEGAN = "cyclegan"
 
 
-class Preset(StrEnum):
+class PresetName(StrEnum):
     PAPER = "paper"
     SMALL = "small"
     TINY = "tiny"
 
 
-class PersonalPreset(StrEnum):
+class PatientPreset(StrEnum):
     SMALL = "small"
     TINY = "tiny"
 
@@ -54,7 +54,7 @@ DataOption = Annotated[
     list[Path] | None, typer.Option(help="DICOM in any layout, or an nnU-Net folder. May be repeated.")
 ]
 ReviewedOption = Annotated[bool, typer.Option("--reviewed", help="Use the approved scans and plans in the database.")]
-PresetOption = Annotated[Preset, typer.Option(help="The paper's network, one for a CPU, or a quick coarse one.")]
+PresetOption = Annotated[PresetName, typer.Option(help="The paper's network, one for a CPU, or a quick coarse one.")]
 MinutesOption = Annotated[float | None, typer.Option(min=0.01, max=1e6, help="Wall time for the whole command.")]
 StepsOption = Annotated[int | None, typer.Option(min=1, help="Train for this many steps.")]
 
@@ -76,17 +76,17 @@ def simulate(
 ) -> None:
     """Generate courses: a plan, daily CBCTs and their true contours."""
     from interfraction.imaging.device import pick_device
-    from interfraction.pipeline import simulated
+    from interfraction.learning import simulated_cohort
     from interfraction.settings import Home
 
     if (names or ct) and not (start and not start.is_dir()):
         raise InputError("--names and --ct go with --from and a label map.")
     place = Home(home)
-    scans = simulated.simulate(
+    scans = simulated_cohort.simulate(
         protocol_for(site, place),
         *(patients, fractions, seed, out),
         pick_device(place.settings.device),
-        simulated.Start(start, names, ct) if start else None,
+        simulated_cohort.Start(start, names, ct) if start else None,
         {Scatter.MILD: False, Scatter.STRONG: True}.get(scatter),
     )
     with progress_bar() as bar:
@@ -104,24 +104,24 @@ def personalise(
         list[Path] | None, typer.Option(metavar="DIR", help="A CBCT with its reviewed contours. May be repeated.")
     ] = None,
     start: Annotated[Path | None, typer.Option(metavar="BUNDLE", help="A site's U-Net to start from.")] = None,
-    preset: Annotated[PersonalPreset, typer.Option(help="For a CPU, or a quick coarse one.")] = PersonalPreset.SMALL,
+    preset: Annotated[PatientPreset, typer.Option(help="For a CPU, or a quick coarse one.")] = PatientPreset.SMALL,
     organ: OrganOption = None,
     seed: SeedOption = 0,
     home: HomeOption = None,
 ) -> None:
     """Train one patient's model from their plan. After an interruption, the same command goes on."""
     deadline = time.monotonic() + 60 * minutes if minutes else None
+    from interfraction.formats.folders import Folder
     from interfraction.imaging.device import pick_device
-    from interfraction.pipeline.folders import Folder
+    from interfraction.learning import personalising
+    from interfraction.learning.dicom_cohort import reviewed_scan
+    from interfraction.learning.fitting import Options
+    from interfraction.learning.gathering import scratch_beside
     from interfraction.pipeline.plan import prepare_plan
     from interfraction.protocols import load_protocols
     from interfraction.reports.losses import loss_files
-    from interfraction.segmentation.personal import can_start_from
+    from interfraction.segmentation.patient_specific import can_start_from
     from interfraction.settings import Home
-    from interfraction.studies import personalising
-    from interfraction.studies.dicom_cohort import reviewed_scan
-    from interfraction.studies.fitting import Options
-    from interfraction.studies.gathering import working_beside
     from interfraction.training.bundles import read_bundle, require_free
 
     place = Home(home)
@@ -136,7 +136,7 @@ def personalise(
             raise InputError(f"--start takes a U-Net or a personal model of preset {preset}.")
         scans = [reviewed_scan(path, plan.ct, rtstruct, plan.protocol) for path in reviewed or ()]
         options = Options(plan.protocol, (), preset.value, (), steps, seed, device)
-        with working_beside(out) as work:
+        with scratch_beside(out) as work:
             manifest = personalising.personalise(
                 plan, scans, base, options, work, out, deadline, progress, lambda run: loss_files(run.losses)
             )
@@ -145,12 +145,12 @@ def personalise(
 
 @app.command()
 def train(
-    kind: Annotated[Kind, typer.Argument(help="The network.")],
+    kind: Annotated[NetworkKind, typer.Argument(help="The network.")],
     site: SiteOption,
     out: Annotated[Path, typer.Option(metavar="BUNDLE", help="A new folder for the model.")],
     data: DataOption = None,
     reviewed: ReviewedOption = False,
-    preset: PresetOption = Preset.SMALL,
+    preset: PresetOption = PresetName.SMALL,
     minutes: MinutesOption = None,
     steps: StepsOption = None,
     domains: Annotated[
@@ -165,16 +165,16 @@ def train(
     """Train a network and write its bundle. After an interruption, the same command goes on."""
     deadline = time.monotonic() + 60 * minutes if minutes else None
     from interfraction.imaging.device import pick_device
+    from interfraction.learning import fitting
+    from interfraction.learning.cohort import for_site
+    from interfraction.learning.fitting_cyclegan import fit_cyclegan
+    from interfraction.learning.gathering import gather, gather_pairs, scratch_beside
     from interfraction.reports.losses import loss_files
     from interfraction.settings import Home
-    from interfraction.studies import fitting
-    from interfraction.studies.cohort import for_site
-    from interfraction.studies.fitting_cyclegan import fit_cyclegan
-    from interfraction.studies.gathering import gather, gather_pairs, working_beside
     from interfraction.synthesis.cyclegan import Synthesiser
     from interfraction.training.bundles import read_bundle, require_free
 
-    if kind is Kind.CYCLEGAN and (domains or synthesis):
+    if kind is NetworkKind.CYCLEGAN and (domains or synthesis):
         raise InputError("A cycleGAN takes no --domains or --synthesis.")
     place, wanted = Home(home), tuple(sorted(domains.split(","))) if domains else ()
     if not set(wanted) <= set(fitting.DOMAINS):
@@ -187,18 +187,18 @@ def train(
     options = fitting.Options(protocol, (), preset.value, wanted, steps, seed, device, kind.value, False, synthesiser)
     with staged_progress() as progress:
         progress("Listing scans", 0)
-        if kind is Kind.CYCLEGAN:
+        if kind is NetworkKind.CYCLEGAN:
             pairs = gather_pairs(data or (), reviewed, protocol, place)
             fit = partial(fit_cyclegan, *fitting.hold_out(pairs, seed), options)
         else:
-            mobile_only = kind is Kind.UNET and preset is Preset.PAPER
+            mobile_only = kind is NetworkKind.UNET and preset is PresetName.PAPER
             sources, organs = for_site(gather(data or (), reviewed, protocol, place), protocol, mobile_only)
             fit = partial(fitting.fit, *fitting.hold_out(sources, seed), replace(options, organs=organs))
-        with working_beside(out) as work:
+        with scratch_beside(out) as work:
             manifest = fit(work, out, deadline, progress, lambda run: loss_files(run.losses))
     used, scores = manifest["data"], manifest["scores"]
     done = f"{out}: {manifest['training']['steps']} steps on {used['patients']} patients"
-    if kind is Kind.CYCLEGAN:
+    if kind is NetworkKind.CYCLEGAN:
         print(f"{done} ({used['pairs']} pairs; {used['refused']} did not register, {used['unread']} had no time).")
         errors = zip(("CBCT", "Synthetic CT"), scores["mae_hu"].values(), strict=True)
         print_table(("Image", f"HU from the deformed plan, on {scores['on']}"), errors)

@@ -21,7 +21,7 @@ from interfraction.errors import InputError
 app = typer.Typer()
 
 
-class Kind(StrEnum):
+class SiteModelKind(StrEnum):
     UNET = "unet"
     CYCLEGAN = "cyclegan"
 
@@ -33,9 +33,9 @@ def retrain(
     home: HomeOption = None,
 ) -> None:
     """Train each site's models on the database, and gate them, as the schedule does."""
+    from interfraction.learning import retraining
+    from interfraction.learning.training_jobs import yielding
     from interfraction.protocols import load_protocols
-    from interfraction.studies import retraining
-    from interfraction.studies.lessons import yielding
 
     database = open_database(home)
     protocols = [protocol_for(site, database.home)] if site else list(load_protocols(database.home.protocols).values())
@@ -49,27 +49,27 @@ def models(
     number: Annotated[int | None, typer.Argument(min=1, max=2**31 - 1, help="Show this model's gate.")] = None,
     promote: Annotated[bool, typer.Option("--promote", help="Put that model into use, for new courses.")] = False,
     rollback: Annotated[str | None, typer.Option(metavar="SITE", help="Withdraw a site's model in use.")] = None,
-    kind: Annotated[Kind, typer.Option(help="Which one to withdraw.")] = Kind.UNET,
+    kind: Annotated[SiteModelKind, typer.Option(help="Which one to withdraw.")] = SiteModelKind.UNET,
     by: Annotated[str | None, typer.Option(metavar="NAME", help="Who decides. Default: your login name.")] = None,
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
     """List the site and personal models, or promote or roll back a site's."""
-    from interfraction.db import model_views, registry
-    from interfraction.db.accounts import checked_name
-    from interfraction.reports.gate import gate_table
+    from interfraction.clinic import model_listing, site_models
+    from interfraction.clinic.accounts import checked_name
+    from interfraction.reports.acceptance import acceptance_table
 
     if (promote and (rollback or not number)) or (rollback and number):
         raise InputError("Give a model's number with --promote, or a site with --rollback.")
     database, name = open_database(home), checked_name(getpass.getuser() if by is None else by)
     if promote and number:
-        registry.promote(database, number, name)
+        site_models.promote(database, number, name)
     if rollback:
-        number, earlier = registry.roll_back(database, rollback, kind, name)
+        number, earlier = site_models.roll_back(database, rollback, kind, name)
         typer.echo(
             f"Model {number} is withdrawn, and {f'model {earlier}' if earlier else 'none'} is in use.", err=as_json
         )
-    listed = model_views.listing(database, number)
+    listed = model_listing.listing(database, number)
     if as_json:
         print(json.dumps(listed, indent=1))
         return
@@ -79,7 +79,7 @@ def models(
     )
     print()
     if number:
-        gate = gate_table(listed["site"][0]["gate"])
+        gate = acceptance_table(listed["site"][0]["gate"])
         print_table(gate.headings, gate.rows)
     else:
         keys = ("patient_id", "plan", "label", "reviews", "state", "reason")

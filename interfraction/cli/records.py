@@ -29,8 +29,8 @@ def import_(
     home: HomeOption = None,
 ) -> None:
     """Take in DICOM files as the node would."""
-    from interfraction.dicom.files import find_files
-    from interfraction.dicom_node.importing import import_files
+    from interfraction.clinic.intake.importing import import_files
+    from interfraction.formats.dicom.files import find_files
 
     files, database = find_files(paths), open_database(home)
     with progress_bar() as bar:
@@ -51,8 +51,8 @@ def status(
     home: HomeOption = None,
 ) -> None:
     """List every CBCT with its state."""
+    from interfraction.clinic.status import statuses
     from interfraction.db import views
-    from interfraction.db.status import statuses
 
     database = open_database(home)
     with database.read() as session:
@@ -125,7 +125,7 @@ def report(
     content = course_report(database, patient_id)
     with database.write() as session:
         audit.record(
-            session, getpass.getuser(), audit.Action.DOWNLOADED, views.find_patient(session, patient_id), "Report"
+            session, getpass.getuser(), audit.AuditAction.DOWNLOADED, views.find_patient(session, patient_id), "Report"
         )
     out.parent.mkdir(parents=True, exist_ok=True)
     out.touch(0o600)
@@ -136,7 +136,8 @@ def report(
 @app.command()
 def dose(scan: ScanArgument, as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show a scan's dose of the day, and the dose so far, against the course's goals."""
-    from interfraction.db import goals, views
+    from interfraction.clinic.dose_tracking import goals
+    from interfraction.db import views
     from interfraction.protocols import load_protocols
     from interfraction.protocols.matching import protocol_of
     from interfraction.reports.dose import explanation, goal_table
@@ -145,7 +146,7 @@ def dose(scan: ScanArgument, as_json: JsonOption = False, home: HomeOption = Non
     with database.read() as session:
         found = views.find_scan(session, scan)
         kept = found.result and found.result.dose
-        if not (kept and found.plan) or kept.is_owed:
+        if not (kept and found.plan) or kept.is_pending:
             raise InputError(f"The dose of scan {scan} has not been worked out yet; `interfraction up` does that.")
         protocol = protocol_of(found.plan.course.site, load_protocols(database.home.protocols).values())
         if (judged := goals.rows_of(kept, protocol)) is None:

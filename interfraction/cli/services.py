@@ -97,7 +97,7 @@ def health(
     part: Annotated[Part | None, typer.Argument(help="Only this one, on this host.")] = None, home: HomeOption = None
 ) -> None:
     """Exit with an error unless every part is running."""
-    from interfraction.pulse import stopped_parts
+    from interfraction.heartbeat import stopped_parts
     from interfraction.settings import Home
 
     if stopped := stopped_parts(Home(home), part):

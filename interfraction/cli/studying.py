@@ -9,7 +9,7 @@ import typer
 from interfraction.cli.common import HomeOption, print_table, protocol_for, staged_progress
 from interfraction.cli.learning import (
     DataOption,
-    Preset,
+    PresetName,
     PresetOption,
     ReviewedOption,
     SeedOption,
@@ -21,7 +21,7 @@ from interfraction.errors import InputError
 app = typer.Typer()
 
 
-class Study(StrEnum):
+class StudyName(StrEnum):
     DOMAINS = "domains"
     METHODS = "methods"
     SYNTHESIS = "synthesis"
@@ -32,12 +32,12 @@ def evaluate(
     site: SiteOption,
     out: Annotated[Path, typer.Option(help="Receives report.html and its CSV files.")],
     study: Annotated[
-        Study,
+        StudyName,
         typer.Option(
             help="The U-Net over a grid of training sets, beside registration; "
             "the pancreas paper's four methods; or its cycleGAN alone, which needs no contours."
         ),
-    ] = Study.DOMAINS,
+    ] = StudyName.DOMAINS,
     data: DataOption = None,
     reviewed: ReviewedOption = False,
     folds: Annotated[int, typer.Option(min=2)] = 3,
@@ -49,29 +49,29 @@ def evaluate(
     n_ct: Annotated[str | None, typer.Option(metavar="LIST", help="CTs to add. Default: none, all.")] = None,
     pseudo: Annotated[bool, typer.Option(help="Also try the CTs as pseudo-CBCTs.")] = True,
     baselines: Annotated[bool, typer.Option(help="Also score the three registrations.")] = True,
-    preset: PresetOption = Preset.SMALL,
+    preset: PresetOption = PresetName.SMALL,
     minutes: Annotated[float | None, typer.Option(min=0.01, max=1e6, help="Wall time for each network.")] = None,
     steps: StepsOption = None,
     seed: SeedOption = 0,
     home: HomeOption = None,
 ) -> None:
     """Cross-validate by patient, and write a report. After an interruption, the same command goes on."""
+    from interfraction.formats.layout import SIMULATED
     from interfraction.imaging.device import pick_device
-    from interfraction.pipeline.layout import SIMULATED
+    from interfraction.learning.cohort import for_site
+    from interfraction.learning.fitting import Options
+    from interfraction.learning.gathering import gather, gather_pairs, scratch_beside
     from interfraction.reports.comparison import write_comparison
     from interfraction.reports.page import PAGE
     from interfraction.reports.study import write_study
     from interfraction.settings import Home
     from interfraction.studies import design
-    from interfraction.studies.cohort import for_site
     from interfraction.studies.comparison import compare_by_folds
     from interfraction.studies.crossval import cross_validate
-    from interfraction.studies.fitting import Options
-    from interfraction.studies.gathering import gather, gather_pairs, working_beside
     from interfraction.studies.tables import summarise
 
     place, counts, count = Home(home), (_counts(n_cbct), _counts(n_ct)), None if leave_one_out else folds
-    if study is not Study.DOMAINS and (n_cbct or n_ct or not pseudo or not baselines):
+    if study is not StudyName.DOMAINS and (n_cbct or n_ct or not pseudo or not baselines):
         raise InputError("--n-cbct, --n-ct, --no-pseudo and --no-baselines go with --study domains.")
     protocol, device = protocol_for(site, place), pick_device(place.settings.device)
     if out.exists() and not (out / "scores").is_dir() and (out.is_file() or any(out.iterdir())):
@@ -89,14 +89,14 @@ def evaluate(
         progress("Listing scans", 0)
         sources, organs = (
             ([], ())
-            if study is Study.SYNTHESIS
-            else for_site(gather(data or (), reviewed, protocol, place), protocol, study is Study.DOMAINS)
+            if study is StudyName.SYNTHESIS
+            else for_site(gather(data or (), reviewed, protocol, place), protocol, study is StudyName.DOMAINS)
         )
         options = Options(protocol, organs, preset.value, (), steps, seed, device)
-        if study is Study.DOMAINS:
+        if study is StudyName.DOMAINS:
             split = design.make_folds(sources, count, seed)
             grid = design.make_grid(split, *counts, pseudo)
-            with working_beside(out) as work:
+            with scratch_beside(out) as work:
                 rows = cross_validate(split[:first], grid, options, minutes, baselines, out, work, progress)
             summary = summarise(rows)
             write_study(summary, about(len(split), rows, {source.patient for source in sources}), out)
@@ -104,9 +104,9 @@ def evaluate(
             tables = [means.reset_index().rename(columns={"method": "Mean Dice"})]
         else:
             pairs, contoured = gather_pairs(data or (), reviewed, protocol, place), [s for s in sources if s.is_cbct]
-            patients = {item.patient for item in (pairs if study is Study.SYNTHESIS else contoured)}
+            patients = {item.patient for item in (pairs if study is StudyName.SYNTHESIS else contoured)}
             dealt = design.deal(patients, count, seed, "a contoured CBCT" if sources else "a CBCT and its plan")
-            with working_beside(out) as work:
+            with scratch_beside(out) as work:
                 found = compare_by_folds(pairs, contoured, dealt[:first], options, minutes, out, work, progress)
             tables = write_comparison(found, about(len(dealt), found.scores or found.images, patients), out)
     for table in tables:

@@ -2,10 +2,10 @@
 
 import streamlit as st
 
-from interfraction.dashboard.acting import act, show_outcome, sign_in
+from interfraction.clinic import accounts, sign_ins
+from interfraction.dashboard.actions import act, show_outcome, sign_in
 from interfraction.dashboard.common import heading, notice, table, title
 from interfraction.dashboard.store import database
-from interfraction.db import accounts, sign_ins
 from interfraction.db.access_models import Access
 from interfraction.errors import InputError
 

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import streamlit as st
 
-from interfraction.dashboard.acting import download, visit
+from interfraction.dashboard.actions import download, visit
 from interfraction.dashboard.common import chart, heading, notice, refresh_on_change, remark, show_table, title
 from interfraction.dashboard.store import database
 from interfraction.db.accuracy import review_count, reviewed_organs

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from interfraction.dashboard.acting import download, visit
+from interfraction.dashboard.actions import download, visit
 from interfraction.dashboard.common import remark, show_table, title
 from interfraction.dashboard.store import database
 from interfraction.db.audit import trail

@@ -10,20 +10,20 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from interfraction.db.worklist import Item, Standing
+from interfraction.clinic.worklist import Priority, WorklistItem
 from interfraction.qa.findings import Severity
 from interfraction.reports.tables import Table, words_of
 
 REFRESH_SECONDS = 3
-_STANDINGS = {
-    Standing.FAILED: ("bad", "■ Failed"),
-    Standing.HELD: ("bad", "■ Held"),
-    Standing.ACTION: ("bad", "▲ Action"),
-    Standing.WARNING: ("doubt", "△ Warning"),
-    Standing.NO_SCAN: ("doubt", "○ No scan"),
-    Standing.UNDER_WAY: ("busy", "… {}"),
-    Standing.WITHIN_LEVELS: ("good", "✓ Within levels"),
-    Standing.REVIEWED: ("calm", "✎ {}"),
+_PRIORITIES = {
+    Priority.FAILED: ("bad", "■ Failed"),
+    Priority.HELD: ("bad", "■ Held"),
+    Priority.ACTION: ("bad", "▲ Action"),
+    Priority.WARNING: ("doubt", "△ Warning"),
+    Priority.NO_SCAN: ("doubt", "○ No scan"),
+    Priority.UNDER_WAY: ("busy", "… {}"),
+    Priority.WITHIN_LEVELS: ("good", "✓ Within levels"),
+    Priority.REVIEWED: ("calm", "✎ {}"),
 }
 
 
@@ -72,7 +72,7 @@ def link(words: str, address: str) -> Html:
     return Html(f'<a class="page" href="{escape(address)}">{escape(words)}</a>')
 
 
-def address_of(item: Item) -> str:
+def address_of(item: WorklistItem) -> str:
     return f"/fraction?scan={item.scan}" if item.scan else f"/patient?patient={item.patient}"
 
 
@@ -90,13 +90,13 @@ def badge(style: str, words: str) -> Html:
     return Html(f'<span class="badge {style}">{escape(words)}</span>')
 
 
-def standing_badge(standing: Standing, state: str = "") -> Html:
-    style, words = _STANDINGS[standing]
+def priority_badge(priority: Priority, state: str = "") -> Html:
+    style, words = _PRIORITIES[priority]
     return badge(style, words.format(state.capitalize()))
 
 
 def severity_badge(severity: int) -> Html:
-    return standing_badge(Standing[Severity(severity).name]) if severity > Severity.NOTE else badge("busy", "Note")
+    return priority_badge(Priority[Severity(severity).name]) if severity > Severity.NOTE else badge("busy", "Note")
 
 
 @st.fragment(run_every=REFRESH_SECONDS)

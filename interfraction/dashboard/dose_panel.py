@@ -4,14 +4,14 @@ from functools import partial
 
 import streamlit as st
 
-from interfraction.dashboard.acting import button, download, user
+from interfraction.clinic.dose_tracking.goals import goals_of, rows_of, set_goals
+from interfraction.clinic.export.accumulated import Accumulated
+from interfraction.dashboard.actions import button, download, user
 from interfraction.dashboard.common import chart, heading, notice, remark, show_table
 from interfraction.dashboard.store import database, protocols
 from interfraction.db.access_models import Access
-from interfraction.db.goals import goals_of, rows_of, set_goals
 from interfraction.db.models import Course, Result
-from interfraction.dicom.writing import encoded
-from interfraction.dicom_node.export.accumulated import Accumulated
+from interfraction.formats.dicom.writing import encoded
 from interfraction.protocols import Protocol
 from interfraction.protocols.matching import protocol_of
 from interfraction.reports.dose import dvh_figure, explanation, goal_table
@@ -26,7 +26,7 @@ def show(result: Result, words: str = "Dose", kind: str = "today", is_editable: 
     course = scan.plan.course
     protocol = protocol_of(course.site, protocols())
     heading(words)
-    if dose is None or dose.is_owed:
+    if dose is None or dose.is_pending:
         notice(
             "… The dose is being worked out." if dose else "This scan was contoured before dose was estimated.", "busy"
         )

@@ -4,18 +4,20 @@ from functools import partial
 
 import streamlit as st
 
+from interfraction.clinic.review.reviewing import revision_of
+from interfraction.clinic.worklist import item_of
 from interfraction.dashboard import dose_panel, resolve_panel, review_panel, synthetic_panel, viewer
-from interfraction.dashboard.acting import download, show_outcome, user, visit
+from interfraction.dashboard.actions import download, show_outcome, user, visit
 from interfraction.dashboard.common import (
     asked_for,
     heading,
     link,
     notice,
+    priority_badge,
     refresh_on_change,
     remark,
     severity_badge,
     show_table,
-    standing_badge,
     table,
     title,
 )
@@ -23,8 +25,6 @@ from interfraction.dashboard.store import database
 from interfraction.db import audit
 from interfraction.db.access_models import Access
 from interfraction.db.models import Result, Scan, State
-from interfraction.db.worklist import item_of
-from interfraction.dicom_node.reviewing import revision_of
 from interfraction.qa.findings import Severity
 from interfraction.reports.tables import MATCHES, organ_table
 
@@ -38,7 +38,7 @@ def show() -> None:
             return
         kept, item, may_review = visit("Scan", scan), item_of(session, scan), user().may(Access.REVIEWER)
         course = link("Whole course", f"/patient?patient={item.patient}")
-        facts = standing_badge(item.standing, item.state), item.fraction, item.at, item.linac, course
+        facts = priority_badge(item.priority, item.state), item.fraction, item.at, item.linac, course
         title(f"{item.patient_id or 'No ID'} · {item.name}", *facts)
         show_outcome()
         if result := scan.result:
@@ -62,8 +62,8 @@ def show() -> None:
             if is_stuck and may_review:
                 resolve_panel.show(scan)
         heading("History")
-        deeds = [entry for entry, _ in audit.trail(session, scan=scan, most=200)]
-        table(("When", "Who", "Did", "Detail"), ((e.at, e.actor, e.action.capitalize(), e.detail) for e in deeds))
+        actions = [entry for entry, _ in audit.trail(session, scan=scan, most=200)]
+        table(("When", "Who", "Did", "Detail"), ((e.at, e.actor, e.action.capitalize(), e.detail) for e in actions))
         refresh_on_change(partial(_news, scan.id), _news_of(scan))
 
 
@@ -74,7 +74,7 @@ def _news(scan_id: int) -> object:
 
 def _news_of(scan: Scan) -> object:
     findings = [row.message for row in scan.result.findings] if scan.result else None
-    dose = scan.result and scan.result.dose and (scan.result.dose.is_owed, scan.result.dose.made)
+    dose = scan.result and scan.result.dose and (scan.result.dose.is_pending, scan.result.dose.made)
     return revision_of(scan), scan.reason, findings, dose, [(item.state, item.reason) for item in scan.deliveries]
 
 

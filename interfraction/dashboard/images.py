@@ -12,14 +12,14 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from interfraction.clinic.images import image_of
+from interfraction.clinic.review.correcting import Slices, checked_loops
 from interfraction.dashboard.store import database
 from interfraction.db import Session
-from interfraction.db.audit import Action, record
+from interfraction.db.audit import AuditAction, record
 from interfraction.db.contours import grid_of_series
-from interfraction.db.models import Result, StructureSet
+from interfraction.db.models import Result, StoredStructureSet
 from interfraction.db.views import result_in
-from interfraction.dicom_node.correcting import Slices, checked_loops
-from interfraction.dicom_node.volumes import image_of
 from interfraction.errors import InputError
 from interfraction.imaging.brush import brushed
 from interfraction.imaging.field_of_view import find_field_of_view
@@ -61,7 +61,9 @@ def _image(request: Request) -> Response:
         if name == "cbct":
             about |= _of_scan(volume)
             with database().write() as session:
-                record(session, request.user.name, Action.VIEWED, session.get_one(Result, result.id).scan, "Images")
+                record(
+                    session, request.user.name, AuditAction.VIEWED, session.get_one(Result, result.id).scan, "Images"
+                )
         headers = {"X-Volume": json.dumps(about), "Content-Encoding": "identity"}  # zipping takes longer than sending
         content = array.astype("<f4") if name == "dose" else array.clip(-32768, 32767).astype("<i2", copy=False)
         return Response(content.tobytes(), headers=headers, media_type="application/octet-stream")
@@ -77,7 +79,7 @@ def _of_scan(cbct: Volume) -> dict[str, Any]:
 
 def _contours(request: Request) -> Response:
     def make(session: Session, result: Result) -> Response:
-        sets: dict[int, StructureSet] = {item.id: item for item in result.scan.series.structure_sets}
+        sets: dict[int, StoredStructureSet] = {item.id: item for item in result.scan.series.structure_sets}
         if request.path_params["set"] not in sets:
             raise HTTPException(404, "The scan has no such contours.")
         slices = Slices(session, result.scan.series)

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 import streamlit as st
 
 from interfraction.dashboard import accounts, agreement, audit, fraction, models, patient, system, worklist
-from interfraction.dashboard.acting import user
+from interfraction.dashboard.actions import user
 from interfraction.dashboard.store import asset
 from interfraction.db.access_models import Access
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import streamlit as st
 
-from interfraction.dashboard.acting import button, show_outcome, user, visit
+from interfraction.clinic import model_listing, site_models
+from interfraction.dashboard.actions import button, show_outcome, user, visit
 from interfraction.dashboard.common import badge, heading, notice, remark, show_table, table, title
 from interfraction.dashboard.store import database
-from interfraction.db import model_views, registry
 from interfraction.db.access_models import Access
 from interfraction.db.models import ModelState
-from interfraction.reports.gate import gate_table
+from interfraction.reports.acceptance import acceptance_table
 
-MOST_PERSONAL = 50
+MOST_PATIENT_MODELS = 50
 BADGES = {
     ModelState.TRAINING: ("busy", "… Training"),
     ModelState.FAILED: ("bad", "■ Failed"),
@@ -29,7 +29,7 @@ def show() -> None:
     visit("Models")
     title("Models")
     show_outcome()
-    listed = model_views.listing(database())
+    listed = model_listing.listing(database())
     site, personal = listed["site"][::-1], listed["personal"][::-1]
     heading("Site models")
     if site:
@@ -57,17 +57,17 @@ def show() -> None:
     if personal:
         rows = (
             (m["state"].capitalize(), m["patient_id"], m["plan"], m["label"], m["reviews"], m["reason"])
-            for m in personal[:MOST_PERSONAL]
+            for m in personal[:MOST_PATIENT_MODELS]
         )
         table(("State", "Patient", "Plan", "Name", "Reviews learnt from", "Reason"), rows)
-        remark(f"The latest {min(len(personal), MOST_PERSONAL)} of {len(personal)}.")
+        remark(f"The latest {min(len(personal), MOST_PATIENT_MODELS)} of {len(personal)}.")
     else:
         notice("None yet. One is trained for each plan, in idle time.")
 
 
 def _one(model: dict[str, Any]) -> None:
     if model["gate"]:
-        show_table(gate_table(model["gate"]))
+        show_table(acceptance_table(model["gate"]))
     if not user().may(Access.ADMIN):
         remark("An administrator promotes and rolls back models.")
     elif model["state"] == ModelState.PROPOSED:
@@ -77,10 +77,10 @@ def _one(model: dict[str, Any]) -> None:
 
 
 def _promote(number: int, by: str) -> str:
-    registry.promote(database(), number, by)
+    site_models.promote(database(), number, by)
     return f"Model {number} is in use for new courses."
 
 
 def _roll_back(model: dict[str, Any], by: str) -> str:
-    number, earlier = registry.roll_back(database(), model["site"], model["kind"], by, model["model"])
+    number, earlier = site_models.roll_back(database(), model["site"], model["kind"], by, model["model"])
     return f"Model {number} is withdrawn, and {f'model {earlier}' if earlier else 'none'} is in use."

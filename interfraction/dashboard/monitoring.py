@@ -5,9 +5,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from interfraction.clinic.health import health_of
 from interfraction.dashboard.store import database
 from interfraction.db import DatabaseError
-from interfraction.db.health import health_of
 
 
 def _health(_: Request) -> Response:
@@ -29,7 +29,7 @@ def _metrics(_: Request) -> Response:
         processes.labels(part).set(len(alive))
     for state, count in health.scans.items():
         scans.labels(state).set(count)
-    gauge("exports_owed", "Exports that have not yet gone").set(health.exports_owed)
+    gauge("exports_owed", "Exports that have not yet gone").set(health.exports_pending)
     gauge("disk_free_bytes", "Room on the home's disk").set(health.free_bytes)
     if health.last_received_at:
         gauge("last_slice_timestamp_seconds", "When a slice last came").set(health.last_received_at.timestamp())

@@ -4,8 +4,10 @@ from functools import partial
 
 import streamlit as st
 
+from interfraction.clinic.trends import days_of
+from interfraction.clinic.worklist import WorklistItem, items_of_patient
 from interfraction.dashboard import dose_panel
-from interfraction.dashboard.acting import download, show_outcome, visit
+from interfraction.dashboard.actions import download, show_outcome, visit
 from interfraction.dashboard.common import (
     address_of,
     asked_for,
@@ -13,16 +15,14 @@ from interfraction.dashboard.common import (
     heading,
     link,
     notice,
+    priority_badge,
     refresh_on_change,
     remark,
-    standing_badge,
     table,
 )
 from interfraction.dashboard.store import database, protocols
 from interfraction.db import Session, views
 from interfraction.db.models import Course, Patient, Result
-from interfraction.db.trends import days_of
-from interfraction.db.worklist import Item, items_of_patient
 from interfraction.protocols.matching import protocol_of
 from interfraction.reports.tables import scan_table, trend_table
 from interfraction.reports.trends import Measure, panels, trend_figure
@@ -45,7 +45,7 @@ def show() -> None:
         heading("Days")
         rows = (
             (
-                standing_badge(i.standing, i.state),
+                priority_badge(i.priority, i.state),
                 link(i.fraction or "Scan", address_of(i)) if i.scan else i.fraction,
                 i.at,
                 i.linac,
@@ -85,7 +85,7 @@ def _choose(names: dict[int, str]) -> int:
     return chosen
 
 
-def _items(patient_id: int) -> list[Item] | None:
+def _items(patient_id: int) -> list[WorklistItem] | None:
     with database().read() as session:
         return items_of_patient(session, patient) if (patient := session.get(Patient, patient_id)) else None
 

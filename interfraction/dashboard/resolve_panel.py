@@ -4,12 +4,12 @@ from functools import partial
 
 import streamlit as st
 
-from interfraction.dashboard.acting import button
+from interfraction.clinic.review.resolving import plans_for, resolve
+from interfraction.dashboard.actions import button
 from interfraction.dashboard.common import heading
 from interfraction.dashboard.store import database, protocols
 from interfraction.db.access_models import Access
 from interfraction.db.models import Scan, State
-from interfraction.dicom_node.resolving import plans_for, resolve
 from interfraction.errors import InputError
 from interfraction.reports.tables import words_of
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import streamlit as st
 
-from interfraction.dashboard.acting import button, download, user
+from interfraction.clinic.export import queue
+from interfraction.clinic.export.folder import export_folder
+from interfraction.clinic.review import correcting, reviewing
+from interfraction.clinic.worklist import Priority, View, worklist
+from interfraction.dashboard.actions import button, download, user
 from interfraction.dashboard.common import address_of, notice, remark, table
 from interfraction.dashboard.store import database, protocols
-from interfraction.db import deliveries
 from interfraction.db.access_models import Access
 from interfraction.db.models import Choice, Origin, Scan
-from interfraction.db.worklist import Standing, View, worklist
-from interfraction.dicom_node import correcting, reviewing
-from interfraction.dicom_node.export.folder import export_folder
 from interfraction.dose.goals import RECALCULATE
 from interfraction.errors import InputError
 from interfraction.qa.findings import Severity
@@ -137,11 +137,11 @@ class Review:
         )
         with st.container(horizontal=True):
             for label, then_next in (("Approve and next", True), ("Approve", False)):
-                deed = partial(self._approve, then_next)
+                action = partial(self._approve, then_next)
                 button(
                     label,
                     Access.REVIEWER,
-                    deed,
+                    action,
                     type="primary" if then_next else "secondary",
                     disabled=self.has_unsaved_edits,
                 )
@@ -179,8 +179,8 @@ class Review:
         if not then_next:
             return "Approved."
         with database().read() as session:
-            ready = (Standing.ACTION, Standing.WARNING, Standing.WITHIN_LEVELS)
-            waiting = [item for item in worklist(session, View.OPEN) if item.standing in ready]
+            ready = (Priority.ACTION, Priority.WARNING, Priority.WITHIN_LEVELS)
+            waiting = [item for item in worklist(session, View.OPEN) if item.priority in ready]
         st.session_state["go to"] = address_of(waiting[0]) if waiting else "/"
         return "The last scan is approved." + " This is the next." * bool(waiting)
 
@@ -203,9 +203,9 @@ class Review:
     def _export(self, by: str) -> str:
         database().home.settings.callable_peer(peer := self._typed("peer"))
         with reviewing.changing(database(), self.scan_id, self.seen) as (session, scan):
-            if deliveries.outgoing(scan).id != self.version.contours.id:
+            if queue.outgoing(scan).id != self.version.contours.id:
                 raise InputError("The version shown is not the one that would go. Approve it first.")
-            deliveries.queue(session, scan, peer, by)
+            queue.queue(session, scan, peer, by)
         return f"Queued for {peer}."
 
 

@@ -13,8 +13,8 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.routing import Route
 
+from interfraction.clinic import sign_ins
 from interfraction.dashboard.store import asset, cookie_name, database
-from interfraction.db import sign_ins
 from interfraction.errors import log_fault
 
 logger = logging.getLogger(__name__)

@@ -4,11 +4,11 @@ import numpy as np
 import streamlit as st
 from scipy import ndimage
 
+from interfraction.clinic.images import synthetic_ct
 from interfraction.dashboard.common import chart
 from interfraction.dashboard.store import database
-from interfraction.dicom.slices import read_slice
-from interfraction.dicom_node.archive import read_archived
-from interfraction.dicom_node.volumes import synthetic_ct
+from interfraction.db.file_store import read_archived
+from interfraction.formats.dicom.slices import read_slice
 from interfraction.imaging.grid import AIR_HU, Volume
 from interfraction.reports.profiles import profile_figure
 

@@ -4,12 +4,13 @@ from functools import partial
 
 import streamlit as st
 
-from interfraction.dashboard.acting import button, show_outcome, user, visit
+from interfraction.clinic import aliases
+from interfraction.clinic.health import health_of, latest_deliveries
+from interfraction.dashboard.actions import button, show_outcome, user, visit
 from interfraction.dashboard.common import REFRESH_SECONDS, badge, heading, link, notice, remark, table, title
 from interfraction.dashboard.store import database
-from interfraction.db import aliases, views
+from interfraction.db import views
 from interfraction.db.access_models import Access
-from interfraction.db.health import health_of, latest_deliveries
 from interfraction.reports.tables import words_of
 
 LOW_DISK_BYTES = 10 * 10**9
@@ -80,4 +81,4 @@ def _live() -> None:
         ]
     if sent:
         table(("Asked", "Scan", "To", "Approved", "By", "State"), sent)
-    remark(f"Waiting to go: {health.exports_owed}." if sent else "Nothing has been exported yet.")
+    remark(f"Waiting to go: {health.exports_pending}." if sent else "Nothing has been exported yet.")

@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from interfraction.dashboard.acting import act
+from interfraction.dashboard.actions import act
 from interfraction.dashboard.review_panel import Review
 from interfraction.dashboard.store import asset
 from interfraction.db.access_models import Access

@@ -5,31 +5,31 @@ from datetime import date
 
 import streamlit as st
 
-from interfraction.dashboard.acting import download, show_outcome, visit
+from interfraction.clinic.worklist import MOST_SCANS, Priority, View, WorklistItem, worklist
+from interfraction.dashboard.actions import download, show_outcome, visit
 from interfraction.dashboard.common import (
     address_of,
     heading,
     link,
     notice,
+    priority_badge,
     refresh_on_change,
     remark,
-    standing_badge,
     table,
     title,
 )
 from interfraction.dashboard.store import database
 from interfraction.db import views
-from interfraction.db.worklist import MOST_SCANS, Item, Standing, View, worklist
-from interfraction.pulse import stopped_parts
+from interfraction.heartbeat import stopped_parts
 from interfraction.reports.tables import scan_table
 
 MOST_ROWS, MOST_REASONS = 100, 2
 STATES = {
-    "Needs attention": tuple(standing for standing in Standing if standing >= Standing.NO_SCAN),
-    "Held or failed": (Standing.HELD, Standing.FAILED),
-    "Under way": (Standing.UNDER_WAY,),
-    "Within levels": (Standing.WITHIN_LEVELS,),
-    "Decided": (Standing.REVIEWED,),
+    "Needs attention": tuple(priority for priority in Priority if priority >= Priority.NO_SCAN),
+    "Held or failed": (Priority.HELD, Priority.FAILED),
+    "Under way": (Priority.UNDER_WAY,),
+    "Within levels": (Priority.WITHIN_LEVELS,),
+    "Decided": (Priority.REVIEWED,),
 }
 
 
@@ -45,7 +45,7 @@ def show() -> None:
         )
         search = st.text_input("Search", placeholder="Patient ID or name", label_visibility="collapsed")
 
-        def look() -> tuple[list[Item], list[tuple[str, str, str | None]], list[str]]:
+        def look() -> tuple[list[WorklistItem], list[tuple[str, str, str | None]], list[str]]:
             home = database().home
             with database().read() as session:
                 return (
@@ -62,11 +62,11 @@ def show() -> None:
         state = st.selectbox(
             "State", list(STATES), None, placeholder="Any state", label_visibility="collapsed", width=190
         )
-        items = [i for i in everything if linac in (None, i.linac) and (not state or i.standing in STATES[state])]
+        items = [i for i in everything if linac in (None, i.linac) and (not state or i.priority in STATES[state])]
         download("CSV", "worklist.csv", lambda: scan_table(items).csv())
     with top:
-        counts = Counter(item.standing for item in items)
-        totals = {words: sum(counts[standing] for standing in standings) for words, standings in STATES.items()}
+        counts = Counter(item.priority for item in items)
+        totals = {words: sum(counts[priority] for priority in priorities) for words, priorities in STATES.items()}
         title("Worklist", *(f"{words}: {total}" for words, total in totals.items() if total))
         show_outcome()
         if stopped:
@@ -87,13 +87,13 @@ def show() -> None:
     refresh_on_change(look, shown)
 
 
-def _row(item: Item) -> tuple[object, ...]:
+def _row(item: WorklistItem) -> tuple[object, ...]:
     more = [f"{count} more finding{'s' * (count > 1)}" for count in [len(item.reasons) - MOST_REASONS] if count > 0]
     more += [f"{count} other scan{'s' * (count > 1)} to review" for count in [item.others] if count]
     reasons = "\n".join(item.reasons[:MOST_REASONS]) + (f" ({'; '.join(more)})" if more else "")
     patient = link(item.patient_id or "No ID", address_of(item))
     return (
-        standing_badge(item.standing, item.state),
+        priority_badge(item.priority, item.state),
         patient,
         item.name,
         item.fraction,

@@ -7,7 +7,16 @@ from sqlalchemy import Select, func, literal, null, select
 
 from interfraction.db.contours import REJECTED
 from interfraction.db.database import Session
-from interfraction.db.models import DEMO_PREFIX, Contour, OrganAccuracy, Patient, Result, Scan, Series, StructureSet
+from interfraction.db.models import (
+    DEMO_PREFIX,
+    Contour,
+    OrganAccuracy,
+    Patient,
+    Result,
+    Scan,
+    Series,
+    StoredStructureSet,
+)
 from interfraction.db.views import stands
 
 CHANGED, UNCHANGED, REJECTED_OUTRIGHT = "changed", "unchanged", "rejected"
@@ -35,8 +44,8 @@ def reviewed_organs(session: Session) -> pd.DataFrame:
     row = OrganAccuracy
     scored = of_results(row.organ, row.volume_cc, row.reviewed_volume_cc, row.dice, row.unchanged).join(row)
     rejected = of_results(Contour.name, null(), null(), null(), literal(REJECTED_OUTRIGHT))
-    rejected = rejected.join(StructureSet, StructureSet.series_id == Series.id).join(Contour)
-    rejected = rejected.where(StructureSet.reviewed_at.is_not(None), Contour.note == REJECTED)
+    rejected = rejected.join(StoredStructureSet, StoredStructureSet.series_id == Series.id).join(Contour)
+    rejected = rejected.where(StoredStructureSet.reviewed_at.is_not(None), Contour.note == REJECTED)
     rows = [(*found[:-1], UNCHANGED if found[-1] else CHANGED) for found in session.connection().execute(scored)]
     table = pd.DataFrame([*rows, *map(tuple, session.execute(rejected))], columns=COLUMNS)
     table = table.astype(dict.fromkeys(("volume_cc", "reviewed_cc", "dice"), float) | {"patient_id": str})

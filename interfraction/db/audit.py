@@ -11,7 +11,7 @@ from interfraction.db.database import Session
 from interfraction.db.models import Patient, Scan
 
 
-class Action(StrEnum):
+class AuditAction(StrEnum):
     SIGNED_IN = "signed in"
     REFUSED = "sign-in refused"
     SIGNED_OUT = "signed out"
@@ -32,7 +32,9 @@ class Action(StrEnum):
     ACCOUNT = "changed account"
 
 
-def record(session: Session, actor: str, action: Action, about: Scan | Patient | None = None, detail: str = "") -> None:
+def record(
+    session: Session, actor: str, action: AuditAction, about: Scan | Patient | None = None, detail: str = ""
+) -> None:
     """In the transaction of the deed itself. The detail must not identify a patient."""
     patient = about.series.patient if isinstance(about, Scan) else about
     if patient and not patient.audit_key:

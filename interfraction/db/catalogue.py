@@ -7,7 +7,17 @@ from sqlalchemy import select, update
 
 from interfraction.db.columns import now
 from interfraction.db.database import Session
-from interfraction.db.models import Listing, Origin, Patient, Result, Scan, Series, State, StoredObject, StructureSet
+from interfraction.db.models import (
+    Listing,
+    Origin,
+    Patient,
+    Result,
+    Scan,
+    Series,
+    State,
+    StoredObject,
+    StoredStructureSet,
+)
 
 
 def object_by_digest(session: Session, digest: str) -> StoredObject | None:
@@ -48,14 +58,14 @@ def listing_of(session: Session, patient_id: int, series_uid: str) -> Listing | 
     return session.scalar(select(Listing).filter_by(patient_id=patient_id, series_uid=series_uid))
 
 
-def received_sets(session: Session, patient: Patient) -> Sequence[StructureSet]:
-    query = select(StructureSet).filter_by(patient_id=patient.id, origin=Origin.RECEIVED)
-    return session.scalars(query.order_by(StructureSet.id)).all()
+def received_sets(session: Session, patient: Patient) -> Sequence[StoredStructureSet]:
+    query = select(StoredStructureSet).filter_by(patient_id=patient.id, origin=Origin.RECEIVED)
+    return session.scalars(query.order_by(StoredStructureSet.id)).all()
 
 
-def set_of_object(session: Session, stored: StoredObject) -> StructureSet | None:
+def set_of_object(session: Session, stored: StoredObject) -> StoredStructureSet | None:
     session.flush()
-    return session.scalar(select(StructureSet).filter_by(object_id=stored.id))
+    return session.scalar(select(StoredStructureSet).filter_by(object_id=stored.id))
 
 
 def series_of_synthetic_ct(session: Session, sct_uids: Sequence[str]) -> Series | None:
@@ -69,10 +79,12 @@ def planning_frame_is_anothers(session: Session, patient: Patient, frame_uids: s
 
 
 def patients_due(session: Session, moment: datetime) -> Sequence[int]:
-    return session.scalars(select(Patient.id).where(Patient.settle_at <= moment).order_by(Patient.settle_at)).all()
+    return session.scalars(
+        select(Patient.id).where(Patient.reconcile_at <= moment).order_by(Patient.reconcile_at)
+    ).all()
 
 
 def look_again_at_held(session: Session) -> None:
     """A change of settings or protocols may free a held scan."""
     held = select(Series.patient_id).join(Scan).where(Scan.state == State.HELD)
-    session.execute(update(Patient).where(Patient.id.in_(held)).values(settle_at=now()))
+    session.execute(update(Patient).where(Patient.id.in_(held)).values(reconcile_at=now()))

@@ -6,7 +6,7 @@ import numpy as np
 from sqlalchemy import select
 
 from interfraction.db.database import Session
-from interfraction.db.models import Contour, Origin, Series, StoredObject, StructureSet
+from interfraction.db.models import Contour, Origin, Series, StoredObject, StoredStructureSet
 from interfraction.imaging import structures as shapes
 from interfraction.imaging.grid import Array, Grid
 from interfraction.imaging.structures import Structure
@@ -26,8 +26,8 @@ def contour_row(structure: Structure) -> Contour:
     )
 
 
-def set_row(series: Series, origin: Origin, author: str, label: str, drawn: Sequence[Structure]) -> StructureSet:
-    return StructureSet(
+def set_row(series: Series, origin: Origin, author: str, label: str, drawn: Sequence[Structure]) -> StoredStructureSet:
+    return StoredStructureSet(
         patient_id=series.patient_id,
         series_id=series.id,
         origin=origin,
@@ -38,7 +38,7 @@ def set_row(series: Series, origin: Origin, author: str, label: str, drawn: Sequ
     )
 
 
-def structures_of(structure_set: StructureSet) -> list[Structure]:
+def structures_of(structure_set: StoredStructureSet) -> list[Structure]:
     structures = []
     for row in structure_set.contours:
         points = np.frombuffer(row.points, "<f4").reshape(-1, 3).astype(float)

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from interfraction.clinic.contouring.claims import DEAD_AFTER, PlanInputs, models_for, plan_inputs
 from interfraction.db.columns import now
 from interfraction.db.database import Database
 from interfraction.db.models import Course, Plan, Series
-from interfraction.db.work import DEAD_AFTER, PlanInputs, models_for, plan_inputs
 
 
 def expected_plan(database: Database, known: object) -> tuple[object, PlanInputs, tuple[Path, ...]] | None:

@@ -35,7 +35,7 @@ class Choice(StrEnum):
     REPLAN = "replan"
 
 
-class DeliveryState(StrEnum):
+class ExportState(StrEnum):
     QUEUED = "queued"
     SENT = "sent"
     FAILED = "failed"
@@ -56,7 +56,7 @@ class Patient(Base):
 
     dicom_id: Mapped[str] = mapped_column(unique=True)
     name: Mapped[str]
-    settle_at: Mapped[datetime | None] = mapped_column(Utc, index=True)  # when their links must next be worked out
+    reconcile_at: Mapped[datetime | None] = mapped_column("settle_at", Utc, index=True)
     audit_key: Mapped[str | None] = mapped_column(index=True)  # random; all that the audit trail knows of them
 
     series: Mapped[list["Series"]] = owned(back_populates="patient", order_by="Series.id")
@@ -92,10 +92,12 @@ class Series(Base):
 
     patient: Mapped[Patient] = relationship(back_populates="series")
     scan: Mapped["Scan | None"] = owned(back_populates="series")
-    structure_sets: Mapped[list["StructureSet"]] = relationship(back_populates="series", order_by="StructureSet.id")
+    structure_sets: Mapped[list["StoredStructureSet"]] = relationship(
+        back_populates="series", order_by="StoredStructureSet.id"
+    )
 
     @property
-    def truth(self) -> "StructureSet | None":
+    def truth(self) -> "StoredStructureSet | None":
         """The structure set that a person last vouched for."""
         reviewed = [(item.reviewed_at, item.id, item) for item in self.structure_sets if item.reviewed_at]
         return max(reviewed)[2] if reviewed else None
@@ -120,7 +122,7 @@ class StoredObject(Base):
     series: Mapped[Series | None] = relationship()
 
 
-class StructureSet(Base):
+class StoredStructureSet(Base):
     __tablename__ = "structure_sets"
 
     patient_id: Mapped[int] = owner("patients")
@@ -179,9 +181,9 @@ class Plan(Base):
     problem: Mapped[str | None]
 
     course: Mapped[Course] = relationship(back_populates="plans")
-    structure_set: Mapped[StructureSet] = relationship()
+    structure_set: Mapped[StoredStructureSet] = relationship()
     series: Mapped[Series] = relationship()
-    personal_models: Mapped[list["PersonalModel"]] = owned(back_populates="plan", order_by="PersonalModel.id")
+    patient_models: Mapped[list["PatientModel"]] = owned(back_populates="plan", order_by="PatientModel.id")
 
 
 class Fraction(Base):
@@ -226,7 +228,7 @@ class Scan(Base):
     fraction: Mapped[Fraction | None] = relationship(back_populates="scans")
     reg: Mapped[StoredObject | None] = relationship()
     results: Mapped[list["Result"]] = owned(back_populates="scan", order_by="Result.id")
-    deliveries: Mapped[list["Delivery"]] = owned(back_populates="scan", order_by="Delivery.id")
+    deliveries: Mapped[list["Export"]] = owned(back_populates="scan", order_by="Export.id")
     decisions: Mapped[list["Decision"]] = owned(order_by="Decision.id")
 
     @property
@@ -269,15 +271,15 @@ class Result(Base):
     contoured_at: Mapped[datetime] = mapped_column(Utc, default=now)
 
     scan: Mapped[Scan] = relationship(back_populates="results")
-    automatic: Mapped[StructureSet] = relationship(foreign_keys="Result.automatic_id")
-    placed: Mapped[StructureSet] = relationship(foreign_keys="Result.placed_id")
+    automatic: Mapped[StoredStructureSet] = relationship(foreign_keys="Result.automatic_id")
+    placed: Mapped[StoredStructureSet] = relationship(foreign_keys="Result.placed_id")
     changes: Mapped[list["OrganChange"]] = owned(order_by="OrganChange.id")
     accuracies: Mapped[list["OrganAccuracy"]] = owned(back_populates="result", order_by="OrganAccuracy.id")
-    findings: Mapped[list["Finding"]] = owned(order_by="Finding.id")
+    findings: Mapped[list["StoredFinding"]] = owned(order_by="StoredFinding.id")
     dose: Mapped["DailyDose | None"] = owned(back_populates="result")
 
     @property
-    def worst_first(self) -> list["Finding"]:
+    def worst_first(self) -> list["StoredFinding"]:
         return sorted(self.findings, key=lambda row: -row.severity)
 
 
@@ -321,7 +323,7 @@ class OrganAccuracy(Base):
     result: Mapped[Result] = relationship(back_populates="accuracies")
 
 
-class Finding(Base):
+class StoredFinding(Base):
     __tablename__ = "findings"
 
     result_id: Mapped[int] = owner("results")
@@ -339,7 +341,7 @@ class DailyDose(Base):
     result_id: Mapped[int] = mapped_column(ForeignKey("results.id", ondelete="CASCADE"), unique=True)
     wanted: Mapped[str]  # a hash of all that it depends on
     made: Mapped[str | None]  # that hash when it was last worked out
-    is_owed: Mapped[bool] = flag(index=True)
+    is_pending: Mapped[bool] = flag(name="is_owed", index=True)
     claimed_at: Mapped[datetime | None] = mapped_column(Utc)
     delivered: Mapped[int | None]  # fractions up to the next usable scan; None if its day is none
     total: Mapped[int | None]  # fractions in the course, by the records
@@ -379,7 +381,7 @@ class Alias(Base):
     rivals: Mapped[list[Any]]  # the other candidates, to which it was preferred
 
 
-class Delivery(Base):
+class Export(Base):
     """An export of one version of a scan's contours: owed, made or given up."""
 
     __tablename__ = "deliveries"
@@ -388,7 +390,7 @@ class Delivery(Base):
     structure_set_id: Mapped[int] = owner("structure_sets")
     destination: Mapped[str]  # a peer's name, or a folder's path
     approved: Mapped[bool]
-    state: Mapped[str] = mapped_column(default=DeliveryState.QUEUED)
+    state: Mapped[str] = mapped_column(default=ExportState.QUEUED)
     reason: Mapped[str | None]
     requested_by: Mapped[str]
     requested_at: Mapped[datetime] = mapped_column(Utc, default=now)
@@ -398,7 +400,7 @@ class Delivery(Base):
     object_uids: Mapped[list[Any]] = mapped_column(default=list, deferred=True)
 
     scan: Mapped[Scan] = relationship(back_populates="deliveries")
-    structure_set: Mapped[StructureSet] = relationship()
+    structure_set: Mapped[StoredStructureSet] = relationship()
 
     @property
     def place(self) -> str:
@@ -450,7 +452,7 @@ class SiteModel(Base):
     rolled_back_at: Mapped[datetime | None] = mapped_column(Utc)
 
 
-class PersonalModel(Base):
+class PatientModel(Base):
     """A model of one plan, owed or trained."""
 
     __tablename__ = "personal_models"
@@ -466,4 +468,4 @@ class PersonalModel(Base):
     heartbeat_at: Mapped[datetime] = mapped_column(Utc, default=now)
     attempts: Mapped[int] = mapped_column(default=0)
 
-    plan: Mapped[Plan] = relationship(back_populates="personal_models")
+    plan: Mapped[Plan] = relationship(back_populates="patient_models")

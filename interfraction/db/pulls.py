@@ -11,7 +11,7 @@ from interfraction.db.database import Database, Session
 from interfraction.db.models import (
     DEMO_PREFIX,
     Course,
-    Delivery,
+    Export,
     Fraction,
     Listing,
     Patient,
@@ -46,7 +46,7 @@ def on_treatment(session: Session) -> Sequence[Patient]:
 def our_own(session: Session, patient_id: int) -> set[str]:
     """The UIDs of a patient's synthetic CT series, and of every object that we have sent."""
     scts = select(Result.sct_series_uid).join(Scan).join(Series).filter_by(patient_id=patient_id)
-    sent = select(Delivery.object_uids).join(Scan).join(Series).filter_by(patient_id=patient_id)
+    sent = select(Export.object_uids).join(Scan).join(Series).filter_by(patient_id=patient_id)
     return {*session.scalars(scts), *(uid for uids in session.scalars(sent) for uid in uids)}
 
 
@@ -69,7 +69,7 @@ def note_listing(database: Database, patient_id: int, series_uid: str, image_uid
         session.add(listing)
         for series in catalogue.series_by_uid(session, series_uid):
             if series.patient_id == patient_id:
-                series.receiving, series.patient.settle_at = True, now()
+                series.receiving, series.patient.reconcile_at = True, now()
 
 
 def note_pull(database: Database, peer: str, objects: int, problem: str | None) -> None:

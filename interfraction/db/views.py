@@ -6,19 +6,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, exists, func, select
 from sqlalchemy.orm import aliased, contains_eager, joinedload, selectinload
 
+from interfraction.clinic.export.queue import in_trouble
 from interfraction.db.database import Session
-from interfraction.db.deliveries import in_trouble
-from interfraction.db.models import (
-    Course,
-    Fraction,
-    Patient,
-    Pull,
-    Result,
-    Scan,
-    Series,
-    State,
-    StoredObject,
-)
+from interfraction.db.models import Course, Fraction, Patient, Pull, Result, Scan, Series, State, StoredObject
 from interfraction.errors import InputError
 from interfraction.qa.findings import Severity
 from interfraction.settings import Home

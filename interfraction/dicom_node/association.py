@@ -21,10 +21,10 @@ from pynetdicom.pdu_primitives import (
 )
 from pynetdicom.presentation import negotiate_unrestricted
 
-from interfraction.dicom.files import LARGEST_OBJECT_BYTES, TOO_LARGE, parsing
-from interfraction.dicom.pixels import LOSSLESS, LOSSY
 from interfraction.dicom_node.messages import SUCCESS, Command, Status
 from interfraction.errors import InputError
+from interfraction.formats.dicom.files import LARGEST_OBJECT_BYTES, TOO_LARGE, parsing
+from interfraction.formats.dicom.pixels import LOSSLESS, LOSSY
 
 PDU_BYTES = 2**20  # what we ask peers to keep to
 LARGEST_PDU_BYTES = 16 * 2**20

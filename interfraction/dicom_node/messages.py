@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 from pydicom.filereader import data_element_generator
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID, PYNETDICOM_IMPLEMENTATION_VERSION
 
-from interfraction.dicom.files import parsing
 from interfraction.errors import InputError
+from interfraction.formats.dicom.files import parsing
 
 C_STORE, C_ECHO, RESPONSE, NO_DATA_SET = 0x0001, 0x0030, 0x8000, 0x0101
 LONGEST_UID = 256  # the standard's is 64, which some senders exceed

@@ -5,23 +5,23 @@ import logging
 import threading
 from functools import partial
 
-from interfraction.dicom.files import parse, require_whole
-from interfraction.dicom_node.archive import deposit
-from interfraction.dicom_node.gate import Gate
+from interfraction.db.file_store import deposit
+from interfraction.dicom_node.listener import Listener
 from interfraction.dicom_node.messages import CANNOT_UNDERSTAND, OUT_OF_RESOURCES, SUCCESS, Status
 from interfraction.dicom_node.tls import tls_context
 from interfraction.errors import InputError, PortTakenError, ServiceError, log_fault
+from interfraction.formats.dicom.files import parse, require_whole
 from interfraction.settings import Home
 
 logger = logging.getLogger(__name__)
 
 
-def listen(home: Home) -> Gate:
+def listen(home: Home) -> Listener:
     node, peers = home.settings.node, list(home.settings.peers.values())
     home.settings.require_guarded()
     tls = tls_context(home, as_server=True) if node.tls else None
     try:
-        gate = Gate((node.host, node.port), None if node.is_local else peers, tls, partial(_store, home))
+        gate = Listener((node.host, node.port), None if node.is_local else peers, tls, partial(_store, home))
     except OSError as error:
         kind = PortTakenError if error.errno == errno.EADDRINUSE else ServiceError
         raise kind(f"The DICOM node cannot listen on {node.host}:{node.port}: {error.strerror}.") from error

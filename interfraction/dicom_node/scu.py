@@ -11,10 +11,10 @@ from pynetdicom.association import Association
 from pynetdicom.events import Event
 from pynetdicom.status import code_to_category
 
-from interfraction.dicom.header import text
-from interfraction.dicom.writing import item
 from interfraction.dicom_node.tls import tls_context
 from interfraction.errors import PeerError, PeerRefusalError
+from interfraction.formats.dicom.header import text
+from interfraction.formats.dicom.writing import item
 from interfraction.settings import Home, Peer
 
 STUDY_ROOT_FIND, STUDY_ROOT_MOVE = "1.2.840.10008.5.1.4.1.2.2.1", "1.2.840.10008.5.1.4.1.2.2.2"
@@ -23,7 +23,7 @@ CONNECT_WITHIN_SECONDS, ANSWER_WITHIN_SECONDS, MOVE_WITHIN_SECONDS = 10, 60, 600
 MOST_MATCHES = 20_000
 
 
-class Call:
+class PeerAssociation:
     """An open association. A refusal quotes the peer, which may name a patient, so it is not for a log."""
 
     def __init__(self, association: Association, peer: Peer) -> None:
@@ -72,7 +72,7 @@ class Call:
 
 
 @contextmanager
-def calling(home: Home, peer: Peer, sop_classes: Iterable[str]) -> Iterator[Call]:
+def calling(home: Home, peer: Peer, sop_classes: Iterable[str]) -> Iterator[PeerAssociation]:
     assert peer.port
     entity = AE(home.settings.node.ae_title)
     entity.connection_timeout, entity.dimse_timeout = CONNECT_WITHIN_SECONDS, ANSWER_WITHIN_SECONDS
@@ -98,7 +98,7 @@ def calling(home: Home, peer: Peer, sop_classes: Iterable[str]) -> Iterator[Call
     if not association.is_established:
         raise PeerError(f"{where} cannot be reached{', or TLS failed' if tls else ''}.")
     try:
-        yield Call(association, peer)
+        yield PeerAssociation(association, peer)
     except BaseException:
         association.abort()
         raise

@@ -17,7 +17,7 @@ WORSE_THAN_PLAN = 1.02  # where the plan itself misses a goal
 
 
 @dataclass(frozen=True)
-class Row:
+class GoalRow:
     organ: str
     metric: Metric
     goal: Goal | None
@@ -39,7 +39,7 @@ def read(metric: Metric, dvh: Dvh) -> float:
     return dvh.dose_to(metric.at) if metric.kind == "%" else dvh.dose_to_cc(metric.at)
 
 
-def goal_rows(record: DoseRecord, goals: Sequence[Goal], protocol: Protocol) -> list[Row]:
+def goal_rows(record: DoseRecord, goals: Sequence[Goal], protocol: Protocol) -> list[GoalRow]:
     rows = []
     for name, organ in sorted(record.organs.items(), key=lambda pair: not pair[1].is_target):
         is_gut = name in protocol.organs and protocol.organs[name].is_gut
@@ -48,11 +48,13 @@ def goal_rows(record: DoseRecord, goals: Sequence[Goal], protocol: Protocol) -> 
         if is_gut and not any(goal.metric.kind == "cc" for goal in own):
             message = "" if own else f"{name} has no dose limit for this course; set one on the patient's page."
             values = _values(organ, NEAR_MAXIMUM, is_gut)
-            rows.append(Row(name, NEAR_MAXIMUM, None, *values, None if own else Severity.WARNING, "No limit", message))
+            rows.append(
+                GoalRow(name, NEAR_MAXIMUM, None, *values, None if own else Severity.WARNING, "No limit", message)
+            )
     return rows
 
 
-def goal_findings(rows: Sequence[Row], record: DoseRecord) -> Iterator[Finding]:
+def goal_findings(rows: Sequence[GoalRow], record: DoseRecord) -> Iterator[Finding]:
     for row in rows:
         if row.severity and row.goal:
             yield Finding(GOAL, row.severity, f"{row.message} ({record.caveat}).", row.organ)
@@ -73,12 +75,12 @@ def _values(
     return read(metric, organ.planned), day, so_far, end, summed
 
 
-def _judged(name: str, organ: OrganDose, goal: Goal, record: DoseRecord, is_gut: bool) -> Row:
+def _judged(name: str, organ: OrganDose, goal: Goal, record: DoseRecord, is_gut: bool) -> GoalRow:
     metric = goal.metric
     planned, today, _, projected, summed = values = _values(organ, metric, is_gut)
 
-    def row(severity: Severity | None, verdict: str, words: str = "") -> Row:
-        return Row(name, metric, goal, *values, severity, verdict, f"{name} {metric.name} {words}")
+    def row(severity: Severity | None, verdict: str, words: str = "") -> GoalRow:
+        return GoalRow(name, metric, goal, *values, severity, verdict, f"{name} {metric.name} {words}")
 
     if organ.planned.outside_cc > 0.01 * organ.planned.volume_cc and (organ.is_target or goal.relation != "<="):
         return row(Severity.WARNING, "Unknown", "is unknown, since the dose grid does not cover it")

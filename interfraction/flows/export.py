@@ -9,8 +9,8 @@ from collections.abc import Callable
 from prefect import flow, task
 from prefect.task_worker import serve
 
-from interfraction.db import deliveries
-from interfraction.dicom_node.export.sending import deliver_due
+from interfraction.clinic.export import queue
+from interfraction.clinic.export.sending import deliver_due
 from interfraction.flows.context import StoppedError, database
 from interfraction.flows.reconciler import keep_submitting
 
@@ -33,11 +33,11 @@ def run_export(peer: str, submission: str) -> None:
             _lines[peer].release()
 
 
-def serve_courier(on_ready: Callable[[], None]) -> None:
+def serve_exports(on_ready: Callable[[], None]) -> None:
     again_at: dict[str, float] = {}
 
     def submit() -> None:
-        for peer in deliveries.peers_owed(database()):
+        for peer in queue.peers_owed(database()):
             if time.monotonic() > again_at.get(peer, 0) and not _lines[peer].locked():
                 again_at[peer] = time.monotonic() + SUBMIT_AGAIN_SECONDS
                 run_export.delay(peer, uuid.uuid4().hex)

@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from prefect import flow, task
 from prefect.cache_policies import NO_CACHE
 
-from interfraction.db import doses, work
+from interfraction.clinic.contouring import claims
+from interfraction.clinic.contouring.run import FractionRun
+from interfraction.clinic.dose_tracking import schedule
+from interfraction.clinic.dose_tracking.run import work_off
 from interfraction.flows.context import StoppedError, database
-from interfraction.flows.dose_run import work_off
-from interfraction.flows.fraction_run import FractionRun
 
 # One job at a time, since each uses every core or the GPU; and on one thread, which has the one team of OpenMP threads.
 busy, engine_thread = threading.Lock(), ThreadPoolExecutor(1)
@@ -24,9 +25,9 @@ def fraction_step(run: FractionRun, step: str) -> None:
 @flow(name="fraction", persist_result=False)
 def fraction_flow(scan_id: int) -> None:
     if not busy.acquire(blocking=False):
-        return work.hand_back(database(), scan_id)
+        return claims.hand_back(database(), scan_id)
     try:
-        if job := work.claim(database(), scan_id):
+        if job := claims.claim(database(), scan_id):
             run = FractionRun(database(), job)
             with run.under_way():
                 for step in run.steps:
@@ -40,8 +41,8 @@ def fraction_flow(scan_id: int) -> None:
 def run_fraction(scan_id: int, submission: str) -> None:
     """What a warm worker serves. Workers cache by argument, so each submission carries a word of its own."""
     if busy.locked():
-        work.hand_back(database(), scan_id)
-    elif work.is_submitted(database(), scan_id):
+        claims.hand_back(database(), scan_id)
+    elif claims.is_submitted(database(), scan_id):
         fraction_flow(scan_id, return_state=True)
 
 
@@ -57,5 +58,5 @@ def dose_flow(course_id: int) -> None:
 @task(name="run-dose")
 def run_dose(course_id: int, submission: str) -> None:
     """For a dose that has come late, or contours or records that have changed."""
-    if not busy.locked() and course_id in doses.courses_owed(database()):
+    if not busy.locked() and course_id in schedule.courses_owed(database()):
         dose_flow(course_id, return_state=True)

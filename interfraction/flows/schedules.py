@@ -13,11 +13,11 @@ from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
 from tzlocal import get_localzone_name
 
-from interfraction.db.candidates import unfinished
+from interfraction.clinic.intake.pulling import pull_on_treatment
 from interfraction.db.pulls import note_pull
-from interfraction.dicom_node.pulling import pull_on_treatment
 from interfraction.errors import log_fault
 from interfraction.flows.context import StoppedError, database
+from interfraction.learning.candidates import unfinished
 from interfraction.protocols import load_protocols
 
 logger = logging.getLogger(__name__)
@@ -42,8 +42,8 @@ def pull_flow(peer: str) -> None:
 @flow(name="retrain", persist_result=False)
 def retrain_flow() -> None:
     os.nice(19)  # each run has a process of its own
-    from interfraction.studies.lessons import yielding
-    from interfraction.studies.retraining import retrain
+    from interfraction.learning.retraining import retrain
+    from interfraction.learning.training_jobs import yielding
 
     try:
         protocols = list(load_protocols(database().home.protocols).values())

@@ -7,11 +7,12 @@ from concurrent.futures import Future
 
 from prefect.task_worker import serve
 
-from interfraction.db import doses, work
+from interfraction.clinic.contouring import claims
+from interfraction.clinic.contouring.plans import engines, make_ready
+from interfraction.clinic.dose_tracking import schedule
 from interfraction.db.expected import expected_plan
 from interfraction.flows.context import database
 from interfraction.flows.fraction import busy, engine_thread, run_dose, run_fraction
-from interfraction.flows.plans import engines, make_ready
 from interfraction.flows.reconciler import keep_submitting
 from interfraction.imaging.device import pick_device, warm_up
 
@@ -23,7 +24,7 @@ def serve_worker(wait_for_prefect: Callable[[], None], on_ready: Callable[[], No
     engine_thread.submit(warm_up, home.settings.device).result()
     engine_thread.submit(engines, home, pick_device(home.settings.device)).result()
     wait_for_prefect()
-    keep_submitting(_Asking().ask, lambda: work.forget_submissions(database()), every_seconds=0.05)
+    keep_submitting(_Asking().ask, lambda: claims.forget_submissions(database()), every_seconds=0.05)
     on_ready()
     serve(run_fraction, run_dose, limit=4)  # type: ignore[misc]
 
@@ -35,15 +36,17 @@ class _Asking:
         self._preparing: Future[None] | None = None
 
     def ask(self) -> None:
-        is_coming = time.monotonic() < self._scan_at + PATIENCE_SECONDS and work.is_submitted(database(), self._scan_id)
+        is_coming = time.monotonic() < self._scan_at + PATIENCE_SECONDS and claims.is_submitted(
+            database(), self._scan_id
+        )
         if busy.locked() or is_coming:
             time.sleep(0.1)
-        elif owed := work.take_owed(database(), most=1):
+        elif owed := claims.take_owed(database(), most=1):
             self._scan_id, self._scan_at = owed[0], time.monotonic()
             run_fraction.delay(owed[0], uuid.uuid4().hex)
         elif not self._prepare() and time.monotonic() > self._dose_at + DOSE_AGAIN_SECONDS:
             self._dose_at = time.monotonic()
-            for course_id in doses.courses_owed(database())[:1]:
+            for course_id in schedule.courses_owed(database())[:1]:
                 run_dose.delay(course_id, uuid.uuid4().hex)
 
     def _prepare(self) -> bool:

@@ -39,7 +39,7 @@ def tissue_hu(hu: Tensor) -> float:
     return float(np.median(tissue))
 
 
-def levelled(hu: Tensor, reading_hu: float) -> Tensor:
+def normalised(hu: Tensor, reading_hu: float) -> Tensor:
     """Scaled so that soft tissue, which read `reading_hu`, reads alike on every scanner."""
     return (hu - AIR_HU) * ((TYPICAL_TISSUE_HU - AIR_HU) / (reading_hu - AIR_HU)) + AIR_HU
 

@@ -2,10 +2,18 @@
 
 import hashlib
 from dataclasses import dataclass
+from enum import StrEnum
 
 from interfraction.imaging.grid import Array
 
 Colour = tuple[int, int, int]
+
+
+class ReviewMark(StrEnum):
+    """A review mark says what a person did to one structure of a scan."""
+
+    CORRECTED = "corrected"
+    REJECTED = "rejected"
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +26,7 @@ class Structure:
     colour: Colour = (255, 200, 0)
     note: str = ""
     slab_mm: float | None = None  # the thickness of each plane, where the planes' own pitch would mislead
+    review: ReviewMark | None = None
 
 
 @dataclass(frozen=True, eq=False)

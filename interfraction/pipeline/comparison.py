@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from interfraction.dicom.files import naming, read_file
-from interfraction.dicom.rtstruct import read_rtstruct, require_drawn_on
 from interfraction.errors import InputError
-from interfraction.pipeline.folders import Folder
+from interfraction.formats.dicom.files import naming, read_file
+from interfraction.formats.dicom.rtstruct import read_rtstruct, require_drawn_on
+from interfraction.formats.folders import Folder
 from interfraction.protocols import Protocol
 from interfraction.qa.metrics import Comparison, compare
 from interfraction.qa.pairing import by_organ

@@ -7,25 +7,25 @@ import numpy as np
 import torch
 from pydicom import Dataset
 
-from interfraction.dicom.beams import paths_of
-from interfraction.dicom.series import Series
 from interfraction.dose.accumulation import received
 from interfraction.dose.depth import Beam, density_of, depth_change_mm
 from interfraction.dose.dvh import Dvh, dvh_of
 from interfraction.dose.record import HOT_CC, DoseRecord, OrganDose
 from interfraction.dose.samples import Samples, samples_of
 from interfraction.errors import InputError
+from interfraction.formats.dicom.beams import paths_of
+from interfraction.formats.dicom.series import CtSeries
+from interfraction.formats.dose_files import Sums
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.device import Item, Made, side_by_side
 from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.resample import resample, tensor
 from interfraction.imaging.structures import Structure
 from interfraction.pipeline import stages
-from interfraction.pipeline.dose_files import Sums
-from interfraction.pipeline.plan import Plan, bare_plan
+from interfraction.pipeline.plan import PreparedPlan, bare_plan
 from interfraction.protocols import Role
 from interfraction.registration.checks import judge
-from interfraction.registration.working import Working
+from interfraction.registration.preprocessing import PreprocessedImage
 
 TARGET_POINTS, DEPTH_MM = 12, 3.0
 
@@ -48,10 +48,10 @@ class Earlier:
     record: DoseRecord
     sums: Sums
     is_same_dose: bool
-    ct: Series | None  # its planning CT, if that was another
+    ct: CtSeries | None  # its planning CT, if that was another
 
 
-def prepare_dose(plan: Plan, dose: Volume, fractions: int | None, also: Container[str] = ()) -> PlanDose:
+def prepare_dose(plan: PreparedPlan, dose: Volume, fractions: int | None, also: Container[str] = ()) -> PlanDose:
     """For the organs and targets, and any other measured structure in `also`."""
     wanted = {
         matched.name: shape.structure
@@ -80,7 +80,7 @@ def dose_of_the_day(
 
 def accumulate(
     record: DoseRecord,
-    plan: Plan,
+    plan: PreparedPlan,
     planned: PlanDose,
     deformation: Deformation | None,
     earlier: Earlier | None,
@@ -134,9 +134,9 @@ def accumulate(
     return record, Sums(accumulated, typical, days)
 
 
-def depth_change(plan: Plan, rtplan: Dataset | None, sct: Volume, match: Array) -> tuple[float, str]:
+def depth_change(plan: PreparedPlan, rtplan: Dataset | None, sct: Volume, match: Array) -> tuple[float, str]:
     """Along the plan's beams, to points spread through the planned target."""
-    today, centre_mm = Working.of_planning_ct(sct, plan.device, DEPTH_MM), plan.centre_mm
+    today, centre_mm = PreprocessedImage.of_planning_ct(sct, plan.device, DEPTH_MM), plan.centre_mm
     inside = [
         shape.grid.to_mm(torch.nonzero(shape.occupancy > 0.5).cpu().numpy()[:, ::-1])
         for matched, shape in plan.structures
@@ -148,11 +148,11 @@ def depth_change(plan: Plan, rtplan: Dataset | None, sct: Volume, match: Array) 
         Beam(path.name, path.offsets_mm + (centre_mm if path.isocentre_mm is None else path.isocentre_mm), path.weights)
         for path in paths_of(rtplan, plan.ct.position)
     ]
-    before, after = (density_of(image.hu, image.body, image.grid) for image in (plan.working, today))
-    return depth_change_mm((before, plan.working.grid), (after, today.grid.moved(match)), target_mm, beams)
+    before, after = (density_of(image.hu, image.body, image.grid) for image in (plan.preprocessed, today))
+    return depth_change_mm((before, plan.preprocessed.grid), (after, today.grid.moved(match)), target_mm, beams)
 
 
-def _carried_over(earlier: Earlier, plan: Plan, grid: Grid) -> tuple[Array, str]:
+def _carried_over(earlier: Earlier, plan: PreparedPlan, grid: Grid) -> tuple[Array, str]:
     """The dose so far on this plan's grid. After a new planning CT, it goes through a registration of the two."""
     old = earlier.sums.accumulated
     if earlier.is_same_dose:

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from interfraction.dicom.files import naming, read_file
-from interfraction.dicom.header import Kind, read_header
-from interfraction.dicom.rtdose import has_grid, read_rtdose
-from interfraction.dicom.rtstruct import read_rtstruct
 from interfraction.dose.dvh import dvh_of
 from interfraction.dose.samples import samples_of
 from interfraction.errors import InputError
+from interfraction.formats.dicom.files import naming, read_file
+from interfraction.formats.dicom.header import ObjectKind, read_header
+from interfraction.formats.dicom.rtdose import has_grid, read_rtdose
+from interfraction.formats.dicom.rtstruct import read_rtstruct
 from interfraction.imaging.structures import Structure
 
 
@@ -20,7 +20,7 @@ def dvh_table(structures_file: Path, dose_file: Path) -> dict[str, dict[str, flo
     with naming(structures_file):
         rtstruct = read_rtstruct(read_file(structures_file))
     with naming(dose_file):
-        if read_header(dataset := read_file(dose_file)).kind is not Kind.DOSE or not has_grid(dataset):
+        if read_header(dataset := read_file(dose_file)).kind is not ObjectKind.DOSE or not has_grid(dataset):
             raise InputError("The object is not an RT Dose with a dose grid.")
         about, dose = read_rtdose(dataset)
         if about.units != "GY":

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from interfraction.dicom.header import text
-from interfraction.dicom.series import Series
 from interfraction.errors import InputError
+from interfraction.formats.dicom.header import text
+from interfraction.formats.dicom.series import CtSeries
+from interfraction.formats.layout import SIMULATED
 from interfraction.imaging.field_of_view import FieldOfView
 from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.raster import mask_of
 from interfraction.imaging.structures import Structure
-from interfraction.pipeline.layout import SIMULATED
 from interfraction.protocols import Organ, Protocol
 from interfraction.qa.findings import Finding, Severity
 from interfraction.qa.metrics import overlap, volume_and_centroid
-from interfraction.segmentation.propagate import Carried
+from interfraction.segmentation.propagate import Propagated
 from interfraction.segmentation.segmenter import Segmenter, outline
 
 LEAST_PROBABILITY = 0.8
@@ -26,7 +26,7 @@ LEAST_AGREEMENT = 0.7  # Dice
 
 @dataclass(frozen=True, eq=False)
 class Drawn:
-    carried: Carried
+    propagated: Propagated
     volume_cc: float | None
     predicted_iou: float | None
     is_plausible: bool
@@ -40,14 +40,14 @@ def draw(
     found, drawn = segmenter.find(scan), {}
     for name in segmenter.organs:
         like = Structure(name, (), "ORGAN", protocol.organs.get(name, Organ()).colour or Structure.colour)
-        carried = outline(found[name], like, field, planes_mm) if name in found else Carried(like, False)
-        volume_cc = volume_and_centroid(carried.structure, scan.grid)[0] if carried.structure.contours else None
+        propagated = outline(found[name], like, field, planes_mm) if name in found else Propagated(like, False)
+        volume_cc = volume_and_centroid(propagated.structure, scan.grid)[0] if propagated.structure.contours else None
         least, greatest = segmenter.volumes_cc[name]
         implausible = unsure = None
         iou = found[name].predicted_iou if volume_cc else None
         if volume_cc is None:
             implausible = f"The network did not find {name}."
-        elif not least * (not carried.truncated) / PLAUSIBLE_WITHIN <= volume_cc <= greatest * PLAUSIBLE_WITHIN:
+        elif not least * (not propagated.truncated) / PLAUSIBLE_WITHIN <= volume_cc <= greatest * PLAUSIBLE_WITHIN:
             implausible = f"{name} is {volume_cc:.0f} cc, and the network learnt from {least:.0f} to {greatest:.0f} cc."
         elif iou is not None and iou < LEAST_PREDICTED_IOU:
             unsure = f"The network is unsure of {name} (predicted IoU {iou:.2f})."
@@ -55,7 +55,7 @@ def draw(
             unsure = f"The network is unsure of {name} (mean probability {found[name].probability:.2f})."
         doubt = implausible or unsure
         drawn[name] = Drawn(
-            carried,
+            propagated,
             volume_cc,
             iou,
             not implausible,
@@ -64,9 +64,9 @@ def draw(
     return drawn
 
 
-def against_registration(drawn: Drawn, registered: Carried, grid: Grid) -> tuple[Carried, list[Finding]]:
+def against_registration(drawn: Drawn, registered: Propagated, grid: Grid) -> tuple[Propagated, list[Finding]]:
     """The network's contour, unless it found none. Where the two differ widely, one of them is wrong."""
-    ours, theirs, doubts = drawn.carried.structure, registered.structure, [drawn.doubt] if drawn.doubt else []
+    ours, theirs, doubts = drawn.propagated.structure, registered.structure, [drawn.doubt] if drawn.doubt else []
     if not ours.contours:
         message = f"The network did not find {ours.name}, so its contour comes from the registration."
         return registered, [Finding("doubtful_contour", Severity.WARNING, message, ours.name)] * bool(theirs.contours)
@@ -74,12 +74,13 @@ def against_registration(drawn: Drawn, registered: Carried, grid: Grid) -> tuple
     if dice < LEAST_AGREEMENT:
         message = f"The network and the registration disagree about {ours.name} (Dice {dice:.2f}); check it."
         doubts = [Finding("doubtful_contour", Severity.WARNING, message, ours.name)]
-    return Carried(
-        replace(theirs, contours=ours.contours, slab_mm=ours.slab_mm), drawn.carried.truncated or registered.truncated
+    return Propagated(
+        replace(theirs, contours=ours.contours, slab_mm=ours.slab_mm),
+        drawn.propagated.truncated or registered.truncated,
     ), doubts
 
 
-def site_of(scan: Series, protocols: Sequence[Protocol]) -> Protocol | None:
+def site_of(scan: CtSeries, protocols: Sequence[Protocol]) -> Protocol | None:
     """By the scan's own word for the part of the body, if it has one that a protocol claims."""
     part = text(scan.attributes, "BodyPartExamined").upper()
     return next((protocol for protocol in protocols if part in protocol.body_parts), None)

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 
 from interfraction import __version__
-from interfraction.dicom.series import Series
-from interfraction.dicom.write_rtstruct import build_rtstruct
-from interfraction.dicom.write_series import write_synthetic_ct
-from interfraction.dicom.writing import save
+from interfraction.formats.dicom.series import CtSeries
+from interfraction.formats.dicom.write_rtstruct import build_rtstruct
+from interfraction.formats.dicom.write_series import write_synthetic_ct
+from interfraction.formats.dicom.writing import save
+from interfraction.formats.layout import REPORT, RTSTRUCT, SCT, label_for
 from interfraction.pipeline.engines import Engine
-from interfraction.pipeline.layout import REPORT, RTSTRUCT, SCT, label_for
 from interfraction.pipeline.stages import Aligned, Contoured
 from interfraction.pipeline.synthetic import Synthetic
 from interfraction.protocols import Protocol
@@ -48,7 +48,7 @@ def write_rest(
 
 
 def write_without_plan(
-    cbct: Series,
+    cbct: CtSeries,
     synthetic: Synthetic | None,
     contoured: Contoured,
     engine: Engine,
@@ -62,13 +62,13 @@ def write_without_plan(
     return report
 
 
-def _write_synthetic(synthetic: Synthetic, cbct: Series, position: str, folder: Path) -> dict[str, Any]:
+def _write_synthetic(synthetic: Synthetic, cbct: CtSeries, position: str, folder: Path) -> dict[str, Any]:
     series_uid = write_synthetic_ct(synthetic.volume, cbct, position, synthetic.derivation, folder / SCT)
     return {"sct_series_uid": series_uid, "synthesis": synthetic.report}
 
 
 def _write_contours(
-    cbct: Series, contoured: Contoured, engine: Engine, device: torch.device, protocol: Protocol, folder: Path
+    cbct: CtSeries, contoured: Contoured, engine: Engine, device: torch.device, protocol: Protocol, folder: Path
 ) -> dict[str, Any]:
     folder.mkdir(parents=True, exist_ok=True)
     label = label_for(finding.code for finding in contoured.findings)

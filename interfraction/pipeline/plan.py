@@ -8,30 +8,30 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from interfraction.dicom.rtstruct import RtStruct, require_drawn_on
-from interfraction.dicom.series import Series
-from interfraction.dicom.slices import digest_of
 from interfraction.errors import InputError
+from interfraction.formats.dicom.rtstruct import RtStruct, require_drawn_on
+from interfraction.formats.dicom.series import CtSeries
+from interfraction.formats.dicom.slices import digest_of
 from interfraction.imaging.grid import Array, Volume
 from interfraction.imaging.resample import dilate, resample
 from interfraction.protocols import Matched, Protocol, Role, match_structures
 from interfraction.registration.deformable import FINE, ROUGH
-from interfraction.registration.planned import Planned, Tissue
-from interfraction.registration.rigid import Detail
-from interfraction.registration.working import Working
+from interfraction.registration.planned import PlanningImages, Tissue
+from interfraction.registration.preprocessing import PreprocessedImage
+from interfraction.registration.rigid import HighPassImage
 from interfraction.segmentation.propagate import Shape
 
 CONTRAST_HU, CONTRAST_SHARE, URINE_HU = 100, 0.1, 10
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
-    ct: Series
+class PreparedPlan:
+    ct: CtSeries
     protocol: Protocol
     structures: tuple[tuple[Matched, Shape], ...]
     not_contoured: tuple[str, ...]  # ROIs that the plan names and does not draw
-    working: Working
-    detail: Detail
+    preprocessed: PreprocessedImage
+    high_pass: HighPassImage
     contours_digest: str = ""
 
     @cached_property
@@ -43,17 +43,17 @@ class Plan:
         return patient, contours
 
     @cached_property
-    def planned(self) -> Planned:
+    def planned(self) -> PlanningImages:
         tissues = [
             Tissue(shape.occupancy, shape.grid, matched.organ.stiffness, matched.organ.mobile, matched.organ.airless)
             for matched, shape in self.structures
             if matched.role in (Role.ORGAN, Role.TARGET)
         ]
-        return Planned(self.working, tissues, self.protocol.stiffness)
+        return PlanningImages(self.preprocessed, tissues, self.protocol.stiffness)
 
-    def warmed(self) -> "Plan":
+    def warmed(self) -> "PreparedPlan":
         """With all worked out that its first scan would otherwise wait for."""
-        _ = self.keys, self.planned.detail, self.planned.stiffness
+        _ = self.keys, self.planned.high_pass, self.planned.stiffness
         for level in (*ROUGH, FINE):
             self.planned.image(level.voxel_mm)
         return self
@@ -63,20 +63,20 @@ class Plan:
         """Of the target, or else of the organs."""
         targets = [shape for matched, shape in self.structures if matched.is_target]
         shapes = targets or [shape for matched, shape in self.structures if matched.is_measured]
-        return np.mean([item.grid.centre_mm for item in shapes] or [self.working.grid.centre_mm], axis=0)
+        return np.mean([item.grid.centre_mm for item in shapes] or [self.preprocessed.grid.centre_mm], axis=0)
 
     @property
     def device(self) -> torch.device:
-        return self.working.hu.device
+        return self.preprocessed.hu.device
 
 
 def prepare_plan(
-    ct: Series,
+    ct: CtSeries,
     rtstruct: RtStruct,
     protocols: Iterable[Protocol],
     device: torch.device,
     choices: Mapping[str, str] | None = None,
-) -> Plan:
+) -> PreparedPlan:
     _require_true(ct)
     require_drawn_on(rtstruct, ct, "the planning CT")
     if absent := set(rtstruct.image_uids) - ct.image_uids:
@@ -96,16 +96,18 @@ def prepare_plan(
     structures.sort(key=lambda pair: (list(Role).index(pair[0].role), [*order, pair[0].name].index(pair[0].name)))
     for shape in (shape for matched, shape in structures if matched.organ.airless and matched.organ.fills):
         ct = replace(ct, volume=_without_contrast(ct.volume, shape))
-    working = Working.of_planning_ct(ct.volume, device)
+    preprocessed = PreprocessedImage.of_planning_ct(ct.volume, device)
     empty = tuple(item.name for item in rtstruct.structures.structures if not item.contours)
-    return Plan(ct, protocol, tuple(structures), empty, working, Detail.of(working), rtstruct.structures.digest)
+    return PreparedPlan(
+        ct, protocol, tuple(structures), empty, preprocessed, HighPassImage.of(preprocessed), rtstruct.structures.digest
+    )
 
 
-def bare_plan(ct: Series, protocol: Protocol, device: torch.device) -> Plan:
+def bare_plan(ct: CtSeries, protocol: Protocol, device: torch.device) -> PreparedPlan:
     """A planning CT with no structures, which is enough for a registration."""
     _require_true(ct)
-    working = Working.of_planning_ct(ct.volume, device)
-    return Plan(ct, protocol, (), (), working, Detail.of(working))
+    preprocessed = PreprocessedImage.of_planning_ct(ct.volume, device)
+    return PreparedPlan(ct, protocol, (), (), preprocessed, HighPassImage.of(preprocessed))
 
 
 def _without_contrast(ct: Volume, bladder: Shape) -> Volume:
@@ -120,6 +122,6 @@ def _without_contrast(ct: Volume, bladder: Shape) -> Volume:
     return Volume(hu, ct.grid)
 
 
-def _require_true(ct: Series) -> None:
+def _require_true(ct: CtSeries) -> None:
     if ct.header.is_ours:
         raise InputError("The planning CT is a synthetic CT; give the CT that the plan was made on.")

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from interfraction.dicom.reg import Reg, choose_reg
-from interfraction.dicom.series import Series
 from interfraction.errors import InputError
+from interfraction.formats.dicom.reg import Reg, choose_reg
+from interfraction.formats.dicom.series import CtSeries
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.device import side_by_side
 from interfraction.imaging.field_of_view import find_field_of_view
@@ -16,9 +16,9 @@ from interfraction.imaging.grid import Array, Volume
 from interfraction.imaging.resample import blur
 from interfraction.imaging.structures import Structure
 from interfraction.pipeline.engines import Engine, Method
-from interfraction.pipeline.hybrid import deform, shapes_to_carry
+from interfraction.pipeline.hybrid import deform, shapes_to_propagate
 from interfraction.pipeline.modelled import against_registration, draw, judge_alone
-from interfraction.pipeline.plan import Plan
+from interfraction.pipeline.plan import PreparedPlan
 from interfraction.pipeline.scan_checks import check_scan
 from interfraction.pipeline.synthetic import Synthetic, by_cyclegan, by_plan
 from interfraction.protocols import Matched, Organ, Protocol, Role
@@ -26,18 +26,18 @@ from interfraction.qa.action_levels import Measured, check_levels, check_outline
 from interfraction.qa.findings import Finding, Severity
 from interfraction.qa.metrics import compare, volume_and_centroid
 from interfraction.registration.checks import Quality, assess, judge, unfold
+from interfraction.registration.correction import with_plan_as_guide
 from interfraction.registration.deformable import Interrupt
-from interfraction.registration.match import Match, Source, settle_match
+from interfraction.registration.match import Match, MatchSource, choose_match
 from interfraction.registration.mattes import mattes_rigid
 from interfraction.registration.morphons import morphons
 from interfraction.registration.outline import outline_change_mm
 from interfraction.registration.planned import FIELD_MM
-from interfraction.registration.rigid import Detail
+from interfraction.registration.preprocessing import PreprocessedCbct
+from interfraction.registration.rigid import HighPassImage
 from interfraction.registration.shading import Shading
-from interfraction.registration.trust import with_plan_as_guide
-from interfraction.registration.working import WorkingCbct
-from interfraction.segmentation.confidence import LEAST_IOU, Signs, expected_iou
-from interfraction.segmentation.propagate import Shape, carry
+from interfraction.segmentation.confidence import LEAST_IOU, ConfidenceFeatures, expected_iou
+from interfraction.segmentation.propagate import Shape, propagate
 from interfraction.segmentation.segmenter import Found, Segmenter, outline
 from interfraction.synthesis import plan_guided
 from interfraction.synthesis.plan_guided import DayChanges, find_changes
@@ -48,16 +48,16 @@ PLAN_ONLY = Engine()
 
 @dataclass(frozen=True, eq=False)
 class Aligned:
-    plan: Plan
-    cbct: Series
-    working: WorkingCbct
+    plan: PreparedPlan
+    cbct: CtSeries
+    preprocessed: PreprocessedCbct
     match: Match
     deformation: Deformation
     changes: DayChanges
     quality: Quality
     engine: Engine
     shapes: dict[str, Shape]  # to carry
-    signs: dict[str, Signs]
+    features: dict[str, ConfidenceFeatures]
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,8 +73,8 @@ class Contoured:
 
 
 def align(
-    plan: Plan,
-    cbct: Series,
+    plan: PreparedPlan,
+    cbct: CtSeries,
     regs: Sequence[Reg] = (),
     same_patient: bool = False,
     engine: Engine = PLAN_ONLY,
@@ -85,59 +85,64 @@ def align(
     With `same_patient`, a person has vouched for the headers; the anatomy must still match.
     """
     engine.require_for(plan.protocol, "the plan")
-    shapes = shapes_to_carry(plan, engine.advisers)
+    shapes = shapes_to_propagate(plan, engine.priors)
     if not same_patient:
         cbct.header.identity.require_same(plan.ct.header.identity, "The scan", "the plan")
     if cbct.header.is_ours:
         raise InputError("The scan is a synthetic CT; give the CBCT that it was made from.")
     given = _treatment_match(plan, cbct, regs, same_patient)
-    working = WorkingCbct.of(cbct.volume, plan.device)
-    detail = Detail.of(working)
-    match = settle_match(detail, plan.detail, given)
-    working = with_plan_as_guide(working, plan.working, match.on_bone)
-    start = Deformation.none(match.on_bone, working.grid.with_spacing(FIELD_MM), plan.device)
+    preprocessed = PreprocessedCbct.of(cbct.volume, plan.device)
+    high_pass = HighPassImage.of(preprocessed)
+    match = choose_match(high_pass, plan.high_pass, given)
+    preprocessed = with_plan_as_guide(preprocessed, plan.preprocessed, match.on_bone)
+    start = Deformation.none(match.on_bone, preprocessed.grid.with_spacing(FIELD_MM), plan.device)
     if engine.method is Method.DEFORMABLE:
-        found = deform(plan, shapes, cbct.volume, working, start, engine.advisers, interrupt)
-        deformation, folded, corrected_hu, signs = found.deformation, found.folded, found.corrected_hu, found.signs
+        found = deform(plan, shapes, cbct.volume, preprocessed, start, engine.priors, interrupt)
+        deformation, folded, corrected_hu, features = (
+            found.deformation,
+            found.folded,
+            found.corrected_hu,
+            found.features,
+        )
     else:
-        deformation = replace(start, rigid=mattes_rigid(working, plan.working, match.matrix))
+        deformation = replace(start, rigid=mattes_rigid(preprocessed, plan.preprocessed, match.matrix))
         if engine.method is Method.MORPHONS:
-            deformation = morphons(working, plan.working, deformation)
+            deformation = morphons(preprocessed, plan.preprocessed, deformation)
         deformation, folded = unfold(deformation)
-        corrected_hu, signs = Shading(working).corrected(plan.working, deformation), {}
+        corrected_hu, features = Shading(preprocessed).corrected(plan.preprocessed, deformation), {}
     # The scan stays placed by its treatment match, against which changes are measured, whatever the method finds.
     deformation = deformation.rebased(match.matrix)
-    quality = assess(deformation, folded, working, detail, plan.working)
-    changes = find_changes(working, corrected_hu, plan.working, deformation)
-    return Aligned(plan, cbct, working, match, deformation, changes, quality, engine, shapes, signs)
+    quality = assess(deformation, folded, preprocessed, high_pass, plan.preprocessed)
+    changes = find_changes(preprocessed, corrected_hu, plan.preprocessed, deformation)
+    return Aligned(plan, cbct, preprocessed, match, deformation, changes, quality, engine, shapes, features)
 
 
 def synthesise(aligned: Aligned) -> Synthetic:
     """By the engine's method, and checked against the CBCT."""
     cbct, guided = aligned.cbct, plan_guided_ct(aligned)
     if synthesiser := aligned.engine.synthesiser:
-        return by_cyclegan(synthesiser, cbct.volume, aligned.working, cbct.header.identity.patient_id, guided)
-    return by_plan(guided, aligned.working)
+        return by_cyclegan(synthesiser, cbct.volume, aligned.preprocessed, cbct.header.identity.patient_id, guided)
+    return by_plan(guided, aligned.preprocessed)
 
 
 def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
     """Carry each planning structure to the scan, or take the network's contour of it, and measure its change."""
     plan, cbct, changes, segmenter = aligned.plan, aligned.cbct, aligned.changes, aligned.engine.segmenter
-    grid, where = cbct.volume.grid, (aligned.working.field_of_view, cbct.planes_mm)
+    grid, where = cbct.volume.grid, (aligned.preprocessed.field_of_view, cbct.planes_mm)
     rigid = aligned.deformation.rigid_part
-    findings = [*judge(aligned.quality), *aligned.match.findings, *check_scan(plan, cbct, aligned.working)]
+    findings = [*judge(aligned.quality), *aligned.match.findings, *check_scan(plan, cbct, aligned.preprocessed)]
     drawn = draw(segmenter, plan.protocol, _shown(segmenter, cbct, synthetic), *where) if segmenter else {}
 
     def one(matched: Matched, shape: Shape) -> Contoured:
-        today = carry(
+        today = propagate(
             aligned.shapes[matched.name],
             rigid if matched.role is Role.AID else aligned.deformation,
             *where,
             clip=matched.is_measured,
             change=(changes.outline_change, changes.grid) if matched.role is Role.BODY else None,
         )
-        signs, doubts = aligned.signs.get(matched.name), list[Finding]()
-        iou = expected_iou(signs) if signs and today.structure.contours else None
+        features, doubts = aligned.features.get(matched.name), list[Finding]()
+        iou = expected_iou(features) if features and today.structure.contours else None
         if matched.role is Role.ORGAN and matched.name in drawn:
             iou = drawn[matched.name].predicted_iou if drawn[matched.name].volume_cc else iou
             today, doubts = against_registration(drawn[matched.name], today, grid)
@@ -145,7 +150,7 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
             message = f"{matched.name} may be wrong (confidence {iou:.2f}); review it."
             doubts = [Finding("doubtful_contour", Severity.WARNING, message, matched.name)]
         structure, volume_cc = today.structure, None
-        planned = (carry(shape, rigid, *where).structure,) if matched.is_measured else ()
+        planned = (propagate(shape, rigid, *where).structure,) if matched.is_measured else ()
         change = (
             compare(structure, planned[0], grid) if structure.contours and planned and planned[0].contours else None
         )
@@ -157,7 +162,7 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
         return Contoured((replace(structure, note="; ".join(notes)),), planned, (measured,), tuple(doubts))
 
     parts = side_by_side(lambda pair: one(*pair), plan.structures[::-1])[::-1]  # the body, which takes longest, first
-    outline_mm = outline_change_mm(aligned.working, plan.working, aligned.match.matrix, plan.centre_mm)
+    outline_mm = outline_change_mm(aligned.preprocessed, plan.preprocessed, aligned.match.matrix, plan.centre_mm)
     return Contoured(
         tuple(item for part in parts for item in part.structures),
         tuple(item for part in parts for item in part.planned),
@@ -173,7 +178,7 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
 
 
 def contour_without_plan(
-    cbct: Series, segmenter: Segmenter | None, protocol: Protocol, synthetic: Synthetic | None = None
+    cbct: CtSeries, segmenter: Segmenter | None, protocol: Protocol, synthetic: Synthetic | None = None
 ) -> Contoured:
     drawn, findings, structures, measured = {}, [*synthetic.findings] if synthetic else [], [], []
     if segmenter:
@@ -181,16 +186,16 @@ def contour_without_plan(
         drawn = draw(segmenter, protocol, _shown(segmenter, cbct, synthetic), *where)
         findings += judge_alone(segmenter, drawn, cbct.header.identity.patient_id)
     elif synthetic:  # a structure set cannot be empty, and a dose calculation needs the outline
-        working = WorkingCbct.of(synthetic.volume, torch.device("cpu"))
-        body = Found(blur(working.body.float(), working.grid, 1.5), working.grid, 1, None, False)
-        carried = outline(body, Structure("BODY", (), "EXTERNAL"), find_field_of_view(cbct.volume), cbct.planes_mm)
-        structures.append(replace(carried.structure, note=CUT * carried.truncated))
+        preprocessed = PreprocessedCbct.of(synthetic.volume, torch.device("cpu"))
+        body = Found(blur(preprocessed.body.float(), preprocessed.grid, 1.5), preprocessed.grid, 1, None, False)
+        propagated = outline(body, Structure("BODY", (), "EXTERNAL"), find_field_of_view(cbct.volume), cbct.planes_mm)
+        structures.append(replace(propagated.structure, note=CUT * propagated.truncated))
     if any(item.lossy for item in cbct.slices):
         findings.append(Finding("lossy", Severity.WARNING, "The scan has been through lossy compression."))
     for name, item in drawn.items():
-        structures.append(replace(item.carried.structure, note=CUT * item.carried.truncated))
+        structures.append(replace(item.propagated.structure, note=CUT * item.propagated.truncated))
         measured.append(
-            Measured(name, Role.ORGAN, item.volume_cc, None, item.carried.truncated, None, item.predicted_iou)
+            Measured(name, Role.ORGAN, item.volume_cc, None, item.propagated.truncated, None, item.predicted_iou)
         )
         findings += check_levels(measured[-1], Organ()) if item.volume_cc else []
     findings.sort(key=lambda finding: -finding.severity)
@@ -200,18 +205,20 @@ def contour_without_plan(
 def plan_guided_ct(aligned: Aligned) -> Volume:
     plan, scan = aligned.plan, aligned.cbct.volume
     return plan_guided.synthesise(
-        scan, aligned.working, plan.ct.volume, plan.working.grid, aligned.deformation, aligned.changes
+        scan, aligned.preprocessed, plan.ct.volume, plan.preprocessed.grid, aligned.deformation, aligned.changes
     )
 
 
-def _shown(segmenter: Segmenter, cbct: Series, synthetic: Synthetic | None) -> Volume:
+def _shown(segmenter: Segmenter, cbct: CtSeries, synthetic: Synthetic | None) -> Volume:
     """A cycleGAN's image, to a network that has seen CTs. The plan-guided one would only show it the plan again."""
     return synthetic.learnt if synthetic and synthetic.learnt and segmenter.takes_synthesis else cbct.volume
 
 
-def _treatment_match(plan: Plan, cbct: Series, regs: Sequence[Reg], same_patient: bool) -> tuple[Array, Source] | None:
+def _treatment_match(
+    plan: PreparedPlan, cbct: CtSeries, regs: Sequence[Reg], same_patient: bool
+) -> tuple[Array, MatchSource] | None:
     scan_frame, plan_frame = cbct.volume.grid.frame_uid, plan.ct.volume.grid.frame_uid
     if reg := choose_reg(regs, scan_frame, cbct.image_uids, plan_frame):
         patient = reg.identity if same_patient else cbct.header.identity
-        return reg.treatment_match(patient, scan_frame, cbct.image_uids, plan_frame), Source.REG
-    return (np.eye(4), Source.FRAME) if scan_frame == plan_frame else None
+        return reg.treatment_match(patient, scan_frame, cbct.image_uids, plan_frame), MatchSource.REG
+    return (np.eye(4), MatchSource.FRAME) if scan_frame == plan_frame else None

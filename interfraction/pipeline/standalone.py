@@ -9,19 +9,19 @@ from typing import Any
 
 import torch
 
-from interfraction.dicom.files import read_file
-from interfraction.dicom.header import read_header, referenced_uids
 from interfraction.errors import InputError
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.header import read_header, referenced_uids
+from interfraction.formats.folders import Folder
+from interfraction.formats.layout import REPORT, RTSTRUCT, SCT
 from interfraction.pipeline.engines import Engine
-from interfraction.pipeline.folders import Folder
-from interfraction.pipeline.layout import REPORT, RTSTRUCT, SCT
 from interfraction.pipeline.modelled import site_of
 from interfraction.pipeline.outputs import write_result, write_without_plan
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.pipeline.stages import PLAN_ONLY, align, contour, contour_without_plan, synthesise
 from interfraction.pipeline.synthetic import by_cyclegan
 from interfraction.protocols import Protocol
-from interfraction.registration.working import WorkingCbct
+from interfraction.registration.preprocessing import PreprocessedCbct
 
 STEPS = ("Reading the scan", "Reading the plan", "Registering", "Making the synthetic CT", "Contouring", "Writing")
 
@@ -64,7 +64,7 @@ def contour_by_model(
 ) -> dict[str, Any]:
     """Write what the networks can make with no plan. With `trust_site`, the scan's word for its site is not read."""
     _require_free(out)
-    if engine.advisers:
+    if engine.priors:
         raise InputError("A personal model works with its patient's plan; give --plan.")
     model, cbct, synthetic = engine.segmenter or engine.synthesiser, Folder.read(cbct_path).series(), None
     assert model
@@ -74,8 +74,8 @@ def contour_by_model(
     if engine.synthesiser:
         if cbct.header.is_ours:
             raise InputError("The scan is a synthetic CT; give the CBCT that it was made from.")
-        working = WorkingCbct.of(cbct.volume, model.device)
-        synthetic = by_cyclegan(engine.synthesiser, cbct.volume, working, cbct.header.identity.patient_id, None)
+        preprocessed = PreprocessedCbct.of(cbct.volume, model.device)
+        synthetic = by_cyclegan(engine.synthesiser, cbct.volume, preprocessed, cbct.header.identity.patient_id, None)
     contoured = contour_without_plan(cbct, engine.segmenter, protocol, synthetic)
     with _replacing(out) as scratch:
         return write_without_plan(cbct, synthetic, contoured, engine, model.device, protocol, scratch)

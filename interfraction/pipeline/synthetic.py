@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
+from interfraction.formats.layout import SIMULATED
 from interfraction.imaging.field_of_view import FieldOfView
 from interfraction.imaging.grid import AIR_HU, Volume
 from interfraction.imaging.resample import regrid, resample, tensor
-from interfraction.pipeline.layout import SIMULATED
 from interfraction.qa.findings import Finding, Severity
-from interfraction.qa.image_quality import Likeness, likeness
-from interfraction.registration.working import WorkingCbct
+from interfraction.qa.image_quality import ImageMetrics, image_metrics
+from interfraction.registration.preprocessing import PreprocessedCbct
 from interfraction.synthesis.cyclegan import Synthesiser
 from interfraction.synthesis.fidelity import RIM_MM, Fidelity, fidelity, judge_fidelity
 
@@ -28,7 +28,7 @@ class Synthetic:
     fidelity: Fidelity
     findings: list[Finding]
     learnt: Volume | None = None  # the cycleGAN's own image, on the CBCT's grid
-    against_plan: Likeness | None = None  # of that image and the deformed planning CT
+    against_plan: ImageMetrics | None = None  # of that image and the deformed planning CT
 
     @property
     def derivation(self) -> str:
@@ -42,32 +42,32 @@ class Synthetic:
         return {"method": self.method, **asdict(self.fidelity), "against_plan": against_plan}
 
 
-def by_plan(guided: Volume, working: WorkingCbct) -> Synthetic:
-    found = fidelity(regrid(guided, working.grid, working.hu.device), working)
+def by_plan(guided: Volume, preprocessed: PreprocessedCbct) -> Synthetic:
+    found = fidelity(regrid(guided, preprocessed.grid, preprocessed.hu.device), preprocessed)
     return Synthetic(guided, PLAN_GUIDED, found, judge_fidelity(found))
 
 
 def by_cyclegan(
-    synthesiser: Synthesiser, cbct: Volume, working: WorkingCbct, patient_id: str, guided: Volume | None
+    synthesiser: Synthesiser, cbct: Volume, preprocessed: PreprocessedCbct, patient_id: str, guided: Volume | None
 ) -> Synthetic:
     """Beyond the field of view the plan-guided image fills in, if there is one."""
-    learnt, device = synthesiser.synthesise(cbct, working.field_of_view), working.hu.device
-    made = regrid(learnt, working.grid, device)
-    found = fidelity(made, working)
+    learnt, device = synthesiser.synthesise(cbct, preprocessed.field_of_view), preprocessed.hu.device
+    made = regrid(learnt, preprocessed.grid, device)
+    found = fidelity(made, preprocessed)
     findings, against_plan = judge_fidelity(found), None
     if guided:
-        arrays = made, regrid(guided, working.grid, device), working.body & (working.depth_mm > RIM_MM)
-        against_plan = likeness(*(array.cpu().numpy() for array in arrays))
+        arrays = made, regrid(guided, preprocessed.grid, device), preprocessed.body & (preprocessed.depth_mm > RIM_MM)
+        against_plan = image_metrics(*(array.cpu().numpy() for array in arrays))
         if not against_plan.mae_hu <= LARGEST_ERROR_HU:
             message = f"The synthetic CT is {against_plan.mae_hu:.0f} HU from the deformed planning CT, on average."
             findings.append(Finding("sct_hu", Severity.ACTION, message))
-    elif _is_cut(working):
+    elif _is_cut(preprocessed):
         message = "The patient exceeds the field of view, and with no plan the synthetic CT lacks the rest."
         findings.append(Finding("sct_truncated", Severity.WARNING, message))
     if synthesiser.simulated and not patient_id.startswith(SIMULATED):
         message = "The cycleGAN has seen only simulated patients, and on real ones its HU can be wrong."
         findings.append(Finding("weak_model", Severity.ACTION, message))
-    volume = _filled_in(learnt, guided, working.field_of_view, device) if guided else learnt
+    volume = _filled_in(learnt, guided, preprocessed.field_of_view, device) if guided else learnt
     return Synthetic(volume, synthesiser.label, found, findings, learnt, against_plan)
 
 
@@ -80,10 +80,10 @@ def _filled_in(learnt: Volume, guided: Volume, field: FieldOfView, device: torch
     return Volume(hu, guided.grid)
 
 
-def _is_cut(working: WorkingCbct) -> bool:
+def _is_cut(preprocessed: PreprocessedCbct) -> bool:
     """At the side, in the middle half of the slices."""
-    quarter = working.grid.shape[0] // 4
-    depth_mm, body = working.depth_mm[quarter:-quarter], working.body[quarter:-quarter]
-    touching_mm2 = float((body & (depth_mm < 6)).sum()) * working.grid.voxel_cc * 1000 / 6
-    wall_mm2 = 2 * torch.pi * working.field_of_view.radii_mm.max() * len(body) * working.grid.spacing_mm[2]
+    quarter = preprocessed.grid.shape[0] // 4
+    depth_mm, body = preprocessed.depth_mm[quarter:-quarter], preprocessed.body[quarter:-quarter]
+    touching_mm2 = float((body & (depth_mm < 6)).sum()) * preprocessed.grid.voxel_cc * 1000 / 6
+    wall_mm2 = 2 * torch.pi * preprocessed.field_of_view.radii_mm.max() * len(body) * preprocessed.grid.spacing_mm[2]
     return bool(touching_mm2 > CUT_SHARE * wall_mm2)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from interfraction.errors import InputError
+from interfraction.errors import InputError, Remedy
 from interfraction.protocols.protocol import Organ, Protocol
 
 LONGEST_NAME = 16  # what planning systems accept
@@ -91,8 +91,8 @@ def match_structures(
     for organ, rivals in found.items():
         if len(rivals) > 1:
             raise InputError(
-                f"The plan has {len(rivals)} candidates for {organ}: {' and '.join(map(repr, rivals))}. "
-                f"Choose one with --organ {organ}=NAME, in `contour` or `resolve`."
+                f"The plan has {len(rivals)} candidates for {organ}: {' and '.join(map(repr, rivals))}.",
+                Remedy.NAME_ORGAN,
             )
     organ_of = {rivals[0]: organ for organ, rivals in found.items()}
     taken = {organ.casefold() for organ in found}
@@ -123,8 +123,7 @@ def _recognise(names: Sequence[str], protocols: Iterable[Protocol]) -> Protocol:
         return UNKNOWN_SITE
     if rest and evidence(rest[0]) == evidence(best):
         raise InputError(
-            f"The plan's structures fit the {best.label} and {rest[0].label} protocols equally; "
-            "name one more organ of the right site with --organ ORGAN=NAME."
+            f"The plan's structures fit the {best.label} and {rest[0].label} protocols equally.", Remedy.NAME_SITE
         )
     return best
 

@@ -15,19 +15,19 @@ STEP_MM, HALF_PROFILE, LONGEST_SHIFT = 1.0, 5, 8  # the last two in steps
 
 
 @dataclass(frozen=True)
-class Likeness:
+class ImageMetrics:
     mae_hu: float
     psnr_db: float
     ssim: float
 
 
-def likeness(hu: Array, reference_hu: Array, region: Array) -> Likeness:
+def image_metrics(hu: Array, reference_hu: Array, region: Array) -> ImageMetrics:
     """Within a region, on one grid."""
     ours, theirs = (array.astype(np.float32).clip(AIR_HU, HIGHEST_HU) - AIR_HU for array in (hu, reference_hu))
     errors, span = (ours - theirs)[region], HIGHEST_HU - AIR_HU
     _, local = structural_similarity(ours, theirs, data_range=span, full=True)
     psnr_db = 10 * np.log10(span**2 / max(float(np.square(errors).mean()), 1 / 12))  # HU are whole numbers
-    return Likeness(float(np.abs(errors).mean()), float(psnr_db), float(local[region].mean()))
+    return ImageMetrics(float(np.abs(errors).mean()), float(psnr_db), float(local[region].mean()))
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ class Day:
     organs: dict[str, OrganDay] = field(default_factory=dict)
 
 
-def lasting_changes(days: Sequence[Day], protocol: Protocol) -> list[Finding]:
+def systematic_changes(days: Sequence[Day], protocol: Protocol) -> list[Finding]:
     """As of the last of some days. A replan starts the count again."""
     least, window = protocol.lasting_days
     recent = [day for day in days[-window:] if day.plan_id == days[-1].plan_id]

@@ -8,11 +8,11 @@ from torch import Tensor
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.resample import blur, dilate, resample
 from interfraction.qa.findings import Finding, Severity
-from interfraction.registration.rigid import Detail, similarity
-from interfraction.registration.working import Working, WorkingCbct
+from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
+from interfraction.registration.rigid import HighPassImage, similarity
 
 LEAST_JACOBIAN = 0.05
-MOST_MENDED_SHARE = 0.01
+MOST_FOLDED_FRACTION = 0.01
 LEAST_SIMILARITY = 0.5
 LARGEST_DISPLACEMENT_MM = 60.0
 
@@ -41,12 +41,16 @@ def unfold(deformation: Deformation) -> tuple[Deformation, Tensor]:
     return deformation, folded
 
 
-def assess(deformation: Deformation, folded: Tensor, cbct: WorkingCbct, scan: Detail, ct: Working) -> Quality:
+def assess(
+    deformation: Deformation, folded: Tensor, cbct: PreprocessedCbct, scan: HighPassImage, ct: PreprocessedImage
+) -> Quality:
     imaged = resample((cbct.body & (cbct.depth_mm > 0)).float(), cbct.grid, deformation.grid) > 0.5
     jacobian = deformation.jacobian()[imaged]
     hu, body = deformation.warp(torch.stack([ct.hu, ct.body.float()]), ct.grid, scan.grid, 0)
     return Quality(
-        similarity=similarity(scan, Detail.of(Working(hu, body > 0.5, scan.grid)), torch.eye(4).numpy()),
+        similarity=similarity(
+            scan, HighPassImage.of(PreprocessedImage(hu, body > 0.5, scan.grid)), torch.eye(4).numpy()
+        ),
         jacobian_min=float(jacobian.min()),
         jacobian_max=float(jacobian.max()),
         mended_share=float(folded[imaged].float().mean()),
@@ -59,7 +63,7 @@ def judge(quality: Quality) -> list[Finding]:
     faults = []
     if not quality.jacobian_min > 0:
         faults.append("the deformation folds")
-    elif not quality.mended_share <= MOST_MENDED_SHARE:
+    elif not quality.mended_share <= MOST_FOLDED_FRACTION:
         faults.append(f"the deformation folded in {quality.mended_share:.0%} of the body")
     if not quality.similarity >= LEAST_SIMILARITY:
         faults.append(f"the images still disagree (similarity {quality.similarity:.2f})")

@@ -9,18 +9,11 @@ from torch import Tensor
 
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Grid, transform_points
-from interfraction.imaging.resample import (
-    blur,
-    dilate,
-    erode,
-    resample,
-    sample,
-    to_unit_cube,
-)
-from interfraction.registration.descent import ImageTerm, Level, descend, shape_term
-from interfraction.registration.planned import IMAGE_BLUR, Planned, Tissue, detail_of, soft_tissue
+from interfraction.imaging.resample import blur, dilate, erode, resample, sample, to_unit_cube
+from interfraction.registration.optimiser import ImageTerm, Level, optimise, shape_term
+from interfraction.registration.planned import IMAGE_BLUR, PlanningImages, Tissue, high_pass_of, soft_tissue
+from interfraction.registration.preprocessing import PreprocessedCbct
 from interfraction.registration.shading import Shading
-from interfraction.registration.working import WorkingCbct
 
 ROUGH = Level(8, 16, 30), Level(5, 12, 25), Level(3.5, 8, 30, organs_only=True)
 FINE = Level(3, 7, 20, organs_only=True)
@@ -39,7 +32,9 @@ Terms = Callable[[Grid], list[ImageTerm]]  # for a grid of control points
 class Registration:
     """Two scans made ready to be compared, in stages between which the field can be steered."""
 
-    def __init__(self, cbct: WorkingCbct, planned: Planned, start: Deformation, interrupt: Interrupt = str) -> None:
+    def __init__(
+        self, cbct: PreprocessedCbct, planned: PlanningImages, start: Deformation, interrupt: Interrupt = str
+    ) -> None:
         self.cbct, self.ct, self.start, self._planned, self._interrupt = cbct, planned.ct, start, planned, interrupt
         self.organs, self._shading = _organ_region(cbct.grid, start, planned.tissues), Shading(cbct)
         self._airless = [tissue for tissue in planned.tissues if tissue.airless]
@@ -56,7 +51,7 @@ class Registration:
         """The deformation that lays the planning CT on the CBCT, and the CBCT's HU without its shading."""
         deformation = self.fit(deformation, FINE, more, free_mm)
         corrected_hu = self._shading.corrected(self.ct, deformation)
-        return _calm_beyond_view(self._fit_detail(deformation, corrected_hu), self.cbct), corrected_hu
+        return _extrapolate_beyond_view(self._fit_detail(deformation, corrected_hu), self.cbct), corrected_hu
 
     def fit(
         self,
@@ -93,7 +88,7 @@ class Registration:
     def agreement(self, deformation: Deformation, today_hu: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
         """The product of the two scans' detail, and its energy. The ratio of their sums is a correlation."""
         fixed, coordinates, weight = self._details(deformation, today_hu, grid)
-        return _products(fixed, sample(self._planned.detail, coordinates), weight)
+        return _products(fixed, sample(self._planned.high_pass, coordinates), weight)
 
     def _details(self, deformation: Deformation, today_hu: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
         cbct, ct, coordinates = self.cbct, self.ct, deformation.coordinates(self.ct.grid, grid)
@@ -101,7 +96,7 @@ class Registration:
         inner, near, depth_mm = resample(self._places, cbct.grid, grid)
         gas = (inner > 0.5) & (torch.minimum(hu, sample(ct.hu, coordinates)) < GAS_BELOW_HU)
         weight = near * ((depth_mm > 2 * RIM_MM) & ~dilate(gas, grid, 4) & _within_ends(coordinates, ct.grid))
-        return detail_of(blur(hu, grid, 1.0), grid), coordinates, weight
+        return high_pass_of(blur(hu, grid, 1.0), grid), coordinates, weight
 
     @cached_property
     def _gas(self) -> Tensor:
@@ -114,7 +109,7 @@ class Registration:
 
     def _fit_detail(self, deformation: Deformation, today_hu: Tensor) -> Deformation:
         """A last level on every edge, bone and skin too. The window of the others would shift a blurred edge."""
-        grid, moving = self.cbct.grid.with_spacing(DETAIL.voxel_mm), self._planned.detail
+        grid, moving = self.cbct.grid.with_spacing(DETAIL.voxel_mm), self._planned.high_pass
         control, (fixed, coordinates, weight) = (
             grid.with_spacing(DETAIL.control_mm),
             self._details(deformation, today_hu, grid),
@@ -136,7 +131,7 @@ class Registration:
     ) -> Deformation:
         self._interrupt()
         so_far_mm = resample(deformation.field_mm - free_mm, deformation.grid, control)
-        update = descend(terms, so_far_mm, deformation.warp(*self._planned.stiffness, control), control, level)
+        update = optimise(terms, so_far_mm, deformation.warp(*self._planned.stiffness, control), control, level)
         return deformation.plus(_spread(update, control, deformation.grid, fade=level.organs_only))
 
 
@@ -157,7 +152,7 @@ def _spread(update_mm: Tensor, control: Grid, grid: Grid, fade: bool) -> Tensor:
     return spread * (2 * blur(covered, grid, 8)).clamp(max=1)
 
 
-def _calm_beyond_view(deformation: Deformation, cbct: WorkingCbct) -> Deformation:
+def _extrapolate_beyond_view(deformation: Deformation, cbct: PreprocessedCbct) -> Deformation:
     """Where nothing was imaged, let the field fade into the mean of the imaged tissue nearby, and then to nothing."""
     grid, field_mm = deformation.grid, deformation.field_mm
     depth_mm, body = resample(torch.stack([cbct.depth_mm, cbct.body.float()]), cbct.grid, grid)

@@ -6,7 +6,7 @@ from enum import StrEnum
 from interfraction.errors import InputError
 from interfraction.imaging.grid import Array
 from interfraction.qa.findings import Finding, Severity
-from interfraction.registration.rigid import Detail, distance_mm, find_alignment, similarity
+from interfraction.registration.rigid import HighPassImage, distance_mm, find_alignment, similarity
 
 # Similarity of bone and soft-tissue detail at the best rigid alignment; docs/engine.md has the measured range.
 UNRELATED, DOUBTFUL, CONVINCING = 0.25, 0.35, 0.6
@@ -14,7 +14,7 @@ UNRELATED, DOUBTFUL, CONVINCING = 0.25, 0.35, 0.6
 NOTABLE_MM, IMPOSSIBLE_MM = 10.0, 35.0
 
 
-class Source(StrEnum):
+class MatchSource(StrEnum):
     REG = "reg"
     FRAME = "frame"
     IMAGES = "images"
@@ -23,13 +23,13 @@ class Source(StrEnum):
 @dataclass(frozen=True, eq=False)
 class Match:
     matrix: Array  # from the scan into the plan
-    source: Source
+    source: MatchSource
     similarity: float
     on_bone: Array  # the best rigid alignment, from which a match on fiducials lies apart
     findings: tuple[Finding, ...] = ()
 
 
-def settle_match(scan: Detail, plan: Detail, given: tuple[Array, Source] | None) -> Match:
+def choose_match(scan: HighPassImage, plan: HighPassImage, given: tuple[Array, MatchSource] | None) -> Match:
     """Keep a treatment match unless the images rule it out. Refuses a scan whose anatomy is not the plan's."""
     if given and (score := similarity(scan, plan, given[0])) >= CONVINCING:
         return Match(*given, score, given[0])
@@ -50,10 +50,10 @@ def settle_match(scan: Detail, plan: Detail, given: tuple[Array, Source] | None)
                 message = f"The treatment match lies {apart_mm:.0f} mm from the best match on bone."
                 findings.append(Finding("match_off_bone", Severity.WARNING, message))
             return Match(*given, found.similarity, found.matrix, tuple(findings))
-        name = "REG" if given[1] is Source.REG else "shared frame of reference"
+        name = "REG" if given[1] is MatchSource.REG else "shared frame of reference"
         message = f"The {name} is {apart_mm:.0f} mm from what the images show, so the images were aligned instead."
         findings.append(Finding("match_rejected", Severity.ACTION, message))
     if found.runner_up > 0.9 * found.similarity:
         message = "Two alignments fit the images about equally well; check the vertebral level."
         findings.append(Finding("ambiguous_match", Severity.ACTION, message))
-    return Match(found.matrix, Source.IMAGES, found.similarity, found.matrix, tuple(findings))
+    return Match(found.matrix, MatchSource.IMAGES, found.similarity, found.matrix, tuple(findings))

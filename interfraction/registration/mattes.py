@@ -7,14 +7,14 @@ from torch import Tensor
 
 from interfraction.imaging.grid import Array
 from interfraction.imaging.resample import blur, sample, tensor, to_unit_cube
-from interfraction.registration.working import Working, WorkingCbct
+from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 
 BINS, POINTS = 50, 40_000
 RANGE_HU = (-500.0, 900.0)
 LEVER_MM = 100.0  # so that a unit of turn moves the anatomy about as far as a unit of shift
 
 
-def mattes_rigid(cbct: WorkingCbct, ct: Working, start: Array) -> Array:
+def mattes_rigid(cbct: PreprocessedCbct, ct: PreprocessedImage, start: Array) -> Array:
     """The matrix from the scan into the plan, by L-BFGS from `start`, first on blurred images."""
     device, index = cbct.hu.device, (cbct.body & (cbct.depth_mm > 4)).nonzero()
     index = index[torch.as_tensor(np.random.default_rng(0).integers(len(index), size=POINTS), device=device)]

@@ -12,7 +12,7 @@ from torch.nn import functional
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Grid
 from interfraction.imaging.resample import blur, resample, tensor
-from interfraction.registration.working import Working, WorkingCbct
+from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 
 SCALES = ((12.0, 8), (8.5, 8), (6.0, 8), (4.2, 6), (3.0, 4))  # voxel in mm, and iterations
 CENTRE, OCTAVES = np.pi / 3, 2.0  # of the filters' pass band, in radians a voxel
@@ -23,7 +23,7 @@ _GOLDEN = (1 + 5**0.5) / 2
 DIRECTIONS = np.array([np.roll((0, sign, _GOLDEN), k) for k in range(3) for sign in (1, -1)]) / np.hypot(1, _GOLDEN)
 
 
-def morphons(cbct: WorkingCbct, ct: Working, start: Deformation) -> Deformation:
+def morphons(cbct: PreprocessedCbct, ct: PreprocessedImage, start: Deformation) -> Deformation:
     deformation, device = start, cbct.hu.device
     directions = tensor(DIRECTIONS, device)
     for voxel_mm, iterations in SCALES:

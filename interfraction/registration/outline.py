@@ -5,13 +5,15 @@ import torch
 
 from interfraction.imaging.grid import Array, transform_points
 from interfraction.imaging.resample import sample_at
-from interfraction.registration.working import Working, WorkingCbct
+from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 
 REACH_MM, HALF_LENGTH_MM, CLEAR_OF_EDGE_MM = 400, 40, 12
 DIRECTIONS, PATCH = 72, 5  # a patch of 5 by 5 rays is 25 degrees wide and 25 mm long
 
 
-def outline_change_mm(scan: WorkingCbct, plan: Working, scan_to_plan: Array, centre_mm: Array) -> float | None:
+def outline_change_mm(
+    scan: PreprocessedCbct, plan: PreprocessedImage, scan_to_plan: Array, centre_mm: Array
+) -> float | None:
     """The largest change of a patch of skin along rays from the target's axis. None if no skin is in view."""
     angles = np.linspace(0, 2 * np.pi, DIRECTIONS, endpoint=False)
     rays = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])[:, None] * np.arange(0.5, REACH_MM)[:, None]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interfraction.imaging.grid import AIR_HU, Grid
 from interfraction.imaging.resample import blur, dilate, erode, resample
-from interfraction.registration.working import WORKING_MM, Working
+from interfraction.registration.preprocessing import PREPROCESSED_MM, PreprocessedImage
 
 FIELD_MM = 4.0
 # The images: soft tissue only, with gas filled in, since it comes and goes.
@@ -18,7 +18,7 @@ WINDOW_HU = (-150.0, 160.0)
 GAS_CORE_HU, GAS_RIM_HU = -430.0, -240.0
 IMAGE_BLUR = 0.5  # in voxels of the level
 # The last level's images: the reach of their local mean, their contrast, and the contrast below which they fade.
-DETAIL_MM, DETAIL_HU, NOISE_HU = 4.0, 50.0, 25.0
+HIGH_PASS_MM, HIGH_PASS_HU, NOISE_HU = 4.0, 50.0, 25.0
 BONE_STIFFNESS = 3.0
 
 
@@ -33,15 +33,15 @@ class Tissue:
     airless: bool = False
 
 
-class Planned:
-    def __init__(self, ct: Working, tissues: Sequence[Tissue], stiffness: float) -> None:
+class PlanningImages:
+    def __init__(self, ct: PreprocessedImage, tissues: Sequence[Tissue], stiffness: float) -> None:
         self.ct, self.tissues, self.usual_stiffness = ct, tissues, stiffness
         self._levels: dict[float, Tensor] = {}
 
     def image(self, voxel_mm: float) -> Tensor:
         """It is read at points, so it gets here the averaging that resampling gives the CBCT."""
         if voxel_mm not in self._levels:
-            sigma_mm = np.sqrt((IMAGE_BLUR * voxel_mm) ** 2 + (voxel_mm**2 - WORKING_MM**2) / 12)
+            sigma_mm = np.sqrt((IMAGE_BLUR * voxel_mm) ** 2 + (voxel_mm**2 - PREPROCESSED_MM**2) / 12)
             self._levels[voxel_mm] = blur(self._soft, self.ct.grid, sigma_mm)
         return self._levels[voxel_mm]
 
@@ -50,8 +50,8 @@ class Planned:
         return soft_tissue(self.ct.hu, self.ct.body, self.ct.grid, self.gut_hu)
 
     @cached_property
-    def detail(self) -> Tensor:
-        return detail_of(blur(self.ct.hu, self.ct.grid, 1.5), self.ct.grid)  # blurred as the CBCT is
+    def high_pass(self) -> Tensor:
+        return high_pass_of(blur(self.ct.hu, self.ct.grid, 1.5), self.ct.grid)  # blurred as the CBCT is
 
     @cached_property
     def gut_hu(self) -> float:
@@ -80,7 +80,7 @@ def soft_tissue(hu: Tensor, body: Tensor, grid: Grid, gut_hu: float) -> Tensor:
     return hu.clamp(*WINDOW_HU).masked_fill_(gas, gut_hu).masked_fill_(~body, WINDOW_HU[0] - 100)
 
 
-def detail_of(hu: Tensor, grid: Grid) -> Tensor:
+def high_pass_of(hu: Tensor, grid: Grid) -> Tensor:
     """Less its local mean, and scaled to one local contrast, so that shading and calibration do not show."""
-    detail = hu - blur(hu, grid, DETAIL_MM)
-    return DETAIL_HU * detail * blur(detail.square(), grid, DETAIL_MM).add_(NOISE_HU**2).rsqrt_()
+    high_pass = hu - blur(hu, grid, HIGH_PASS_MM)
+    return HIGH_PASS_HU * high_pass * blur(high_pass.square(), grid, HIGH_PASS_MM).add_(NOISE_HU**2).rsqrt_()

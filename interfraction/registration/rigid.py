@@ -11,7 +11,7 @@ from torch import Tensor
 
 from interfraction.imaging.grid import Array, Grid, transform_points
 from interfraction.imaging.resample import blur, erode, resample, sample, tensor, to_unit_cube
-from interfraction.registration.working import Working, WorkingCbct
+from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 
 FINE_MM, COARSE_MM = 3.0, 6.0
 CANDIDATES = 4  # vertebrae repeat, so the highest peak of the coarse search is not always the right one
@@ -27,7 +27,7 @@ class Alignment:
 
 
 @dataclass(frozen=True, eq=False)
-class Detail:
+class HighPassImage:
     """Bone and soft-tissue edges, free of shading, gas and the outline, which all change from day to day."""
 
     values: Tensor
@@ -35,19 +35,19 @@ class Detail:
     grid: Grid
 
     @classmethod
-    def of(cls, scan: Working) -> Self:
+    def of(cls, scan: PreprocessedImage) -> Self:
         grid = scan.grid.with_spacing(FINE_MM)
         usable = erode(scan.body, scan.grid, (4, 4, 0))
-        if isinstance(scan, WorkingCbct):
+        if isinstance(scan, PreprocessedCbct):
             usable &= scan.depth_mm > 5
         hu, inside = resample(torch.stack([scan.hu.clamp(max=900), usable.float()]), scan.grid, grid)
         weight = ((inside > 0.9) & (hu > -400)).float()
         total, count = blur(torch.stack([hu * weight, weight]), grid, 12)
         return cls(blur((hu - total / (count + 1e-4)).clamp(-150, 500) * weight, grid, 1.5), weight, grid)
 
-    def coarse(self, grid: Grid) -> "Detail":
+    def coarse(self, grid: Grid) -> "HighPassImage":
         values, weight = resample(blur(torch.stack([self.values, self.weight]), self.grid, 3), self.grid, grid, 0)
-        return Detail(values, (weight > 0.5).float(), grid)
+        return HighPassImage(values, (weight > 0.5).float(), grid)
 
     def points(self, most: int = MOST_POINTS) -> tuple[Tensor, Tensor]:
         """An even sample of the usable voxels: their positions in mm, and their values."""
@@ -56,7 +56,7 @@ class Detail:
         return _moved(self.grid.affine, index.flip(1).float()), self.values[index.unbind(1)]
 
 
-def similarity(scan: Detail, plan: Detail, matrix: Array) -> float:
+def similarity(scan: HighPassImage, plan: HighPassImage, matrix: Array) -> float:
     """The correlation of the two scans' detail where they overlap: about 0 if they are unrelated."""
     points, fixed = scan.points()
     moving, overlap = sample(
@@ -68,11 +68,11 @@ def similarity(scan: Detail, plan: Detail, matrix: Array) -> float:
     return float((enough * (fixed * moving).sum() / (energy.sqrt() + 1e-6)).nan_to_num())
 
 
-def find_alignment(scan: Detail, plan: Detail) -> Alignment:
+def find_alignment(scan: HighPassImage, plan: HighPassImage) -> Alignment:
     """Try every translation at once, by FFT, then refine the best few in six degrees of freedom."""
     coarse_scan, coarse_plan = (
-        detail.coarse(Grid.axial((1, 1, 1), detail.grid.centre_mm, COARSE_MM).around(detail.grid.corners_mm))
-        for detail in (scan, plan)
+        high_pass.coarse(Grid.axial((1, 1, 1), high_pass.grid.centre_mm, COARSE_MM).around(high_pass.grid.corners_mm))
+        for high_pass in (scan, plan)
     )
     matrices = [
         refine(coarse_scan, coarse_plan, start, COARSE_POINTS) for start in _translations(coarse_scan, coarse_plan)
@@ -88,7 +88,7 @@ def distance_mm(a: Array, b: Array, grid: Grid) -> float:
     return float(np.linalg.norm(transform_points(a, grid.centre_mm) - transform_points(b, grid.centre_mm)))
 
 
-def refine(scan: Detail, plan: Detail, matrix: Array, most_points: int = MOST_POINTS) -> Array:
+def refine(scan: HighPassImage, plan: HighPassImage, matrix: Array, most_points: int = MOST_POINTS) -> Array:
     """Gauss-Newton on the difference in detail, with outliers weighted down."""
     points, fixed = scan.points(most_points)
     per_index = torch.stack(torch.gradient(plan.values, dim=(2, 1, 0)))
@@ -112,7 +112,7 @@ def refine(scan: Detail, plan: Detail, matrix: Array, most_points: int = MOST_PO
     return matrix
 
 
-def _translations(scan: Detail, plan: Detail) -> list[Array]:
+def _translations(scan: HighPassImage, plan: HighPassImage) -> list[Array]:
     size = [next_fast_len(a + b, real=True) for a, b in zip(scan.grid.shape, plan.grid.shape, strict=True)]
 
     def correlate(fixed: Tensor, moving: Tensor) -> Tensor:

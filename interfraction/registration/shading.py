@@ -6,7 +6,7 @@ from torch import Tensor
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import AIR_HU, Grid
 from interfraction.imaging.resample import blur, erode, resample
-from interfraction.registration.working import Working, WorkingCbct
+from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 
 SOFT_TISSUE_HU = (-200, 150)
 FILLING_MM = 30.0
@@ -16,7 +16,7 @@ LARGEST_STRETCH = 1.7
 class Shading:
     """The smooth gain that makes the CBCT's soft tissue as bright as the CT's, refined as the two come into line."""
 
-    def __init__(self, cbct: WorkingCbct, smoothing_mm: float = 15.0) -> None:
+    def __init__(self, cbct: PreprocessedCbct, smoothing_mm: float = 15.0) -> None:
         self._cbct, self._smoothing_mm = cbct, smoothing_mm
         self._grid = grid = cbct.grid.with_spacing(4.0)
         usable = erode(cbct.body, cbct.grid, (4, 4, 0)) & (cbct.depth_mm > 3)
@@ -24,11 +24,11 @@ class Shading:
         self._usable = inside > 0.9
         self._gain: Tensor | None = None
 
-    def corrected(self, ct: Working, deformation: Deformation) -> Tensor:
+    def corrected(self, ct: PreprocessedImage, deformation: Deformation) -> Tensor:
         """The CBCT's HU, on its working grid."""
         return self._corrected(ct, deformation, self._cbct.grid)
 
-    def _corrected(self, ct: Working, deformation: Deformation, part: Grid) -> Tensor:
+    def _corrected(self, ct: PreprocessedImage, deformation: Deformation, part: Grid) -> Tensor:
         planned = deformation.warp(ct.hu, ct.grid, self._grid, AIR_HU)
         soft = self._usable & (planned > SOFT_TISSUE_HU[0]) & (planned < SOFT_TISSUE_HU[1])
         planned -= AIR_HU
@@ -43,13 +43,13 @@ class Shading:
         count = blur(agreeing.float(), self._grid, self._smoothing_mm)
         mean = wanted / (count + 0.02 * blur(count, self._grid, FILLING_MM) + 1e-6)
         # By regression on the CT, so that neither noise nor misalignment can pass for contrast.
-        detail = (planned - mean) * agreeing
-        slope = (detail * (self._density * gain - mean)).sum() / (detail.square().sum() + 1)
+        high_pass = (planned - mean) * agreeing
+        slope = (high_pass * (self._density * gain - mean)).sum() / (high_pass.square().sum() + 1)
         self._stretch, self._mean_hu = slope.clamp(1, LARGEST_STRETCH), mean + AIR_HU
         density = self._cbct.hu[self._cbct.grid.slices_of(part)] - AIR_HU
         return density.mul_(resample(gain, self._grid, part)).add_(AIR_HU)
 
-    def matched(self, ct: Working, deformation: Deformation, part: Grid) -> Tensor:
+    def matched(self, ct: PreprocessedImage, deformation: Deformation, part: Grid) -> Tensor:
         """As `corrected`, with no more contrast than the CT. A gain that makes up for an offset stretches it."""
         hu = self._corrected(ct, deformation, part)
         return torch.lerp(resample(self._mean_hu, self._grid, part), hu, 1 / self._stretch)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from interfraction.reports.page import html_table, p_text, plots, write_csv, write_page
 from interfraction.reports.profiles import profile_figure
-from interfraction.studies.comparison import Comparison
+from interfraction.studies.comparison import MethodComparison
 from interfraction.studies.comparison_tables import METRICS, image_table, score_tracking, table_one
 
 IMAGE_MEASURES = {
@@ -21,7 +21,7 @@ IMAGE_MEASURES = {
 MOST_PROFILES = 4
 
 
-def write_comparison(found: Comparison, about: str, out: Path) -> list[pd.DataFrame]:
+def write_comparison(found: MethodComparison, about: str, out: Path) -> list[pd.DataFrame]:
     """Returns the tables that sum it up, in words."""
     sections, summaries = [f"<h1>Synthetic CT and contours</h1><p>{escape(about)}</p>"], []
     if found.scores:

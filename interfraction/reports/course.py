@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from interfraction import __version__
+from interfraction.clinic.dose_tracking.goals import rows_of
+from interfraction.clinic.images import archived
+from interfraction.clinic.trends import days_of
+from interfraction.clinic.worklist import items_of_patient
 from interfraction.db import Database, Session, views
 from interfraction.db.columns import now
 from interfraction.db.contours import structures_of
-from interfraction.db.goals import rows_of
 from interfraction.db.models import DEMO_PREFIX, Course, Result, Scan
-from interfraction.db.trends import days_of
-from interfraction.db.worklist import items_of_patient
-from interfraction.dicom_node.volumes import archived
 from interfraction.errors import InputError
-from interfraction.pipeline.layout import SIMULATED
+from interfraction.formats.layout import SIMULATED
 from interfraction.protocols import Protocol, Role, load_protocols
 from interfraction.protocols.matching import protocol_of
 from interfraction.qa.findings import Severity
@@ -100,13 +100,13 @@ def _scan(document: Document, home: Home, result: Result, words: str) -> None:
 def _dose(document: Document, result: Result, protocol: Protocol) -> None:
     document.heading("Dose, as of the latest scan")
     dose = result.dose
-    if dose and not dose.is_owed and (judged := rows_of(dose, protocol)):
+    if dose and not dose.is_pending and (judged := rows_of(dose, protocol)):
         goals = goal_table(judged[1])
         document.table(goals, (1.4, 2.4, 1, 0.9, 1.5, *[1.1] * (len(goals.headings) - 6), 1.5))
         document.text(explanation(judged[0], dose))
         document.picture(dvh_picture(judged[0], protocol))
     else:
-        document.text(f"No dose. {dose.problem}" if dose and not dose.is_owed else "It has not been worked out yet.")
+        document.text(f"No dose. {dose.problem}" if dose and not dose.is_pending else "It has not been worked out yet.")
 
 
 def _reviews(document: Document, scans: Sequence[Scan]) -> None:

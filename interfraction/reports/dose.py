@@ -7,7 +7,7 @@ import plotly.graph_objects as go
 
 from interfraction.db.models import DailyDose
 from interfraction.dose.dvh import SHARES, Dvh
-from interfraction.dose.goals import Row
+from interfraction.dose.goals import GoalRow
 from interfraction.dose.record import DoseRecord
 from interfraction.protocols import Protocol
 from interfraction.qa.findings import Severity
@@ -18,8 +18,8 @@ SIGNS = {Severity.ACTION: "▲", Severity.WARNING: "△", Severity.NOTE: "○", 
 OTHER_COLOURS = (220, 38, 38), (124, 58, 237), (15, 118, 110), (100, 116, 139)
 
 
-def goal_table(rows: Sequence[Row]) -> Table:
-    def demand(row: Row) -> str:
+def goal_table(rows: Sequence[GoalRow]) -> Table:
+    def demand(row: GoalRow) -> str:
         if row.goal is None:
             return f"{row.metric.name} (Gy)"
         if row.goal.relation == "within":

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from io import StringIO
 
+from interfraction.clinic.worklist import Priority, WorklistItem
 from interfraction.db.contours import REJECTED
 from interfraction.db.models import Result
-from interfraction.db.worklist import Item, Standing
 from interfraction.protocols import Role
 from interfraction.qa.trends import Day
 
@@ -60,13 +60,13 @@ class Rounded(float):
         return f"{self:.{self.digits}f}"
 
 
-def state_words(item: Item) -> str:
-    if item.standing is Standing.REVIEWED:
+def state_words(item: WorklistItem) -> str:
+    if item.priority is Priority.REVIEWED:
         return f"Decided: {item.state}"
-    return (item.state if item.standing is Standing.UNDER_WAY else item.standing.name).replace("_", " ").capitalize()
+    return (item.state if item.priority is Priority.UNDER_WAY else item.priority.name).replace("_", " ").capitalize()
 
 
-def scan_table(items: Iterable[Item]) -> Table:
+def scan_table(items: Iterable[WorklistItem]) -> Table:
     rows = [
         (state_words(i), i.patient_id, i.name, i.fraction, i.at, i.linac, "\n".join(i.reasons), i.scan) for i in items
     ]

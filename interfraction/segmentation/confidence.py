@@ -11,7 +11,7 @@ from torch import Tensor
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Grid, transform_points
 from interfraction.imaging.resample import blur, resample
-from interfraction.registration.working import WorkingCbct
+from interfraction.registration.preprocessing import PreprocessedCbct
 from interfraction.segmentation.propagate import Shape
 
 LARGEST_MOVE_MM = 40.0
@@ -22,7 +22,7 @@ WEIGHTS = {False: (0.62, 0.43, 0.32, 0.36, 0.47), True: (0.16, 0.48, 0.16, 0.23,
 
 
 @dataclass(frozen=True)
-class Signs:
+class ConfidenceFeatures:
     mismatch: float  # one less the correlation of the two scans' detail around its surface
     scan_mismatch: float  # the same over the whole scan
     unsettled: float  # the Dice lost between the rough registration and the last
@@ -30,33 +30,33 @@ class Signs:
     disputed: float | None  # that lost against the networks' contour, if there is one
 
 
-def terms(signs: Signs) -> list[float]:
+def terms(features: ConfidenceFeatures) -> list[float]:
     losses = (
-        signs.mismatch,
-        max(signs.scan_mismatch, LEAST_SCAN_MISMATCH),
-        signs.unsettled,
-        signs.changed,
-        signs.disputed,
+        features.mismatch,
+        max(features.scan_mismatch, LEAST_SCAN_MISMATCH),
+        features.unsettled,
+        features.changed,
+        features.disputed,
     )
     return [1.0, *(math.log(max(lost, 0) + 0.01) for lost in losses if lost is not None)]
 
 
-def expected_iou(signs: Signs) -> float:
-    dice = max(1 - math.exp(np.dot(WEIGHTS[signs.disputed is not None], terms(signs))), 0)
+def expected_iou(features: ConfidenceFeatures) -> float:
+    dice = max(1 - math.exp(np.dot(WEIGHTS[features.disputed is not None], terms(features))), 0)
     return dice / (2 - dice)
 
 
-def signs_of(
+def confidence_features(
     shapes: Mapping[str, Shape],
     deformation: Deformation,
     rough: Deformation,
     advice: Mapping[str, Tensor],
     region: Grid,
     agreement: tuple[Tensor, Tensor],
-    cbct: WorkingCbct,
-) -> dict[str, Signs]:
+    cbct: PreprocessedCbct,
+) -> dict[str, ConfidenceFeatures]:
     """For each structure that is in view. `advice` is on `region`, a window of the grid of `agreement`."""
-    grid, signs, maps = cbct.grid.with_spacing(region.spacing_mm), {}, torch.stack(agreement)
+    grid, features, maps = cbct.grid.with_spacing(region.spacing_mm), {}, torch.stack(agreement)
     seen = resample(cbct.depth_mm, cbct.grid, grid) > 0
     for name, shape in shapes.items():
         placed = transform_points(np.linalg.inv(deformation.rigid), shape.grid.corners_mm)
@@ -75,8 +75,8 @@ def signs_of(
             theirs = (advice[name][region.slices_of(common)] > 0.5) * seen[grid.slices_of(common)]
             disputed = _lost(ours[window.slices_of(common)], theirs.float())
         around = _mismatch(maps[:, *part] * shell)
-        signs[name] = Signs(around, _mismatch(maps), _lost(ours, earlier), _lost(ours, rigid), disputed)
-    return signs
+        features[name] = ConfidenceFeatures(around, _mismatch(maps), _lost(ours, earlier), _lost(ours, rigid), disputed)
+    return features
 
 
 def _mismatch(maps: Tensor) -> float:

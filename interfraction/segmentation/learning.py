@@ -11,7 +11,7 @@ from interfraction.segmentation.dafcn import AttentionFCN
 from interfraction.segmentation.losses import deeply_supervised_loss
 from interfraction.segmentation.msrcnn import MaskScoringRCNN
 from interfraction.segmentation.msrcnn_losses import five_losses
-from interfraction.segmentation.presets import Recipe
+from interfraction.segmentation.presets import SegmenterRecipe
 from interfraction.training.cases import Case
 from interfraction.training.feed import Feed
 from interfraction.training.loop import Objective, cosine_rate
@@ -22,7 +22,9 @@ from interfraction.training.precision import mixed_precision
 SMALL_WEIGHTS = {"backbone": 1.0, "rpn": 0.1, "rcnn": 0.1, "mask": 0.5, "score": 1.0}
 
 
-def objective_for(name: str, recipe: Recipe, organs: Sequence[str], favoured: Sequence[str], feed: Feed) -> Objective:
+def objective_for(
+    name: str, recipe: SegmenterRecipe, organs: Sequence[str], favoured: Sequence[str], feed: Feed
+) -> Objective:
     """Most patches are cut around the `favoured` organs."""
     design, device = recipe.design, feed.device
     with torch.random.fork_rng([]):
@@ -37,7 +39,7 @@ def objective_for(name: str, recipe: Recipe, organs: Sequence[str], favoured: Se
             centre_mm = crop_centre(case) if is_central else _somewhere(case, favoured, random)
             patch = cut_patch(case, organs, design.patch, centre_mm, recipe.changes, random, device)
             images.append(
-                spoil(design.levelled(patch.hu, case.tissue_hu), patch.shares, design.patch, recipe.changes, random)
+                spoil(design.normalised(patch.hu, case.tissue_hu), patch.shares, design.patch, recipe.changes, random)
             )
             shares.append(patch.shares)
             known.append(patch.known)

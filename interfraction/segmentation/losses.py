@@ -14,18 +14,18 @@ def segmentation_loss(logits: Tensor, shares: Tensor, known: Tensor, as_in_paper
     """One minus the mean soft Dice of the organs, plus cross-entropy unless `as_in_paper`."""
     step = SAMPLED_ONE_IN if shares.shape[2:].numel() > MOST_VOXELS and not as_in_paper else 1
     logits, truth = logits.movedim(1, -1).flatten(1, 3)[:, ::step].mT, shares.flatten(2)[..., ::step].contiguous()
-    chances, known = logits.float().contiguous().softmax(1), known.float()
+    probabilities, known = logits.float().contiguous().softmax(1), known.float()
     truth = truth / truth.sum(1, keepdim=True).clamp(min=1)
     if as_in_paper:
         truth = (truth > 0.5).float()
-    organs = chances[:, 1:]
+    organs = probabilities[:, 1:]
     common, total = (organs * truth).sum(2) * known, (organs.sum(2) + truth.sum(2)) * known
     if as_in_paper:
         return 1 - ((2 * common + 1) / (total + 1) * known).sum() / known.sum().clamp(min=1)
     # Over the batch, since a patch may hold little or nothing of an organ.
     is_there = (truth.sum((0, 2)) > 0).float()
     dice = ((2 * common.sum(0) + 1) / (total.sum(0) + 1) * is_there).sum() / is_there.sum().clamp(min=1)
-    elsewhere = chances[:, 0] if known.all() else chances[:, 0] + (organs * (1 - known[..., None])).sum(1)
+    elsewhere = probabilities[:, 0] if known.all() else probabilities[:, 0] + (organs * (1 - known[..., None])).sum(1)
     entropy = (truth * (organs + 1e-7).log()).sum(1) + (1 - truth.sum(1)) * (elsewhere + 1e-7).log()
     return 1 - dice - 2 * entropy.mean()
 

@@ -17,7 +17,7 @@ PROPOSING_STRIDES = (4, 8, 16, 32)
 BOX_STRIDE, BOX_CELLS = 4, 6
 PROPOSALS = 3  # for each organ
 MARGIN = 0.08, 2.0  # around a refined box, for its mask: a share of each side, and voxels
-LEAST_CLASS_CHANCE = 0.05
+LEAST_CLASS_PROBABILITY = 0.05
 LEAST_SHARE_OF_BEST_SCORE = 0.8
 RARE = -4.0  # the logit that a class starts from
 
@@ -104,10 +104,10 @@ class MaskScoringRCNN(nn.Module):
             self._paste(cube, logits.detach()[0][:, *boxes.slices(region)], organ)
             for cube, region, organ in zip(cubes, regions, organs.tolist(), strict=True)
         ]
-        chances = [mask.detach().sigmoid() for mask in pasted]
-        shown = torch.cat([enlarged(mask[None, None], cubes.shape[1:]) for mask in chances]).to(maps.dtype)
+        probabilities = [mask.detach().sigmoid() for mask in pasted]
+        shown = torch.cat([enlarged(mask[None, None], cubes.shape[1:]) for mask in probabilities]).to(maps.dtype)
         scores = self.score_head(torch.cat([maps.detach(), shown], 1))[each, organs].float()
-        return Masks(regions, pasted, scores + torch.stack(list(map(self._first_score, chances))))
+        return Masks(regions, pasted, scores + torch.stack(list(map(self._first_score, probabilities))))
 
     def segment(self, image: Tensor) -> tuple[Tensor, Tensor]:
         """The probability (class, z, y, x) of the background and each organ, and each organ's predicted IoU."""
@@ -118,18 +118,20 @@ class MaskScoringRCNN(nn.Module):
         for _ in range(2):
             classes, steps = self.refine(levels, regions, organs)
             regions = boxes.within(boxes.stepped(regions, steps), shape)
-        chances, scores = torch.zeros(logits.shape[1:], device=image.device), regions.new_zeros(self.organs)
+        probabilities, scores = torch.zeros(logits.shape[1:], device=image.device), regions.new_zeros(self.organs)
         for organ in range(self.organs):
-            if (own := (organs == organ) & (classes[:, organ].sigmoid() >= LEAST_CLASS_CHANCE)).any():
-                scores[organ] = consolidate(self.mask(logits, levels, regions[own], organs[own]), chances[organ + 1])
-        chances[0] = 1 - chances[1:].amax(0)
-        return chances, scores
+            if (own := (organs == organ) & (classes[:, organ].sigmoid() >= LEAST_CLASS_PROBABILITY)).any():
+                scores[organ] = consolidate(
+                    self.mask(logits, levels, regions[own], organs[own]), probabilities[organ + 1]
+                )
+        probabilities[0] = 1 - probabilities[1:].amax(0)
+        return probabilities, scores
 
     def _paste(self, cube: Tensor, backbone: Tensor, organ: int) -> Tensor:
         return enlarged(cube[None, None], backbone.shape[1:])[0, 0]
 
-    def _first_score(self, chances: Tensor) -> Tensor:
-        return chances.new_zeros(())
+    def _first_score(self, probabilities: Tensor) -> Tensor:
+        return probabilities.new_zeros(())
 
 
 class CompactMaskScoringRCNN(MaskScoringRCNN):
@@ -143,20 +145,20 @@ class CompactMaskScoringRCNN(MaskScoringRCNN):
         rival = torch.cat([backbone[: organ + 1], backbone[organ + 2 :]]).amax(0)
         return super()._paste(cube, backbone, organ) + backbone[organ + 1].float() - rival.float()
 
-    def _first_score(self, chances: Tensor) -> Tensor:
+    def _first_score(self, probabilities: Tensor) -> Tensor:
         """The IoU that the mask would have if its probabilities were true."""
-        inside = chances > 0.5
-        common = (chances * inside).sum()
-        return (common / (chances.sum() + inside.sum() - common + 1)).logit(0.01)
+        inside = probabilities > 0.5
+        common = (probabilities * inside).sum()
+        return (common / (probabilities.sum() + inside.sum() - common + 1)).logit(0.01)
 
 
-def consolidate(masks: Masks, chances: Tensor) -> Tensor:
+def consolidate(masks: Masks, probabilities: Tensor) -> Tensor:
     """Write the mean of an organ's best masks, weighted by their scores, into `chances`. Returns its score."""
     weights = masks.scores.clamp(min=1e-3)
     weights = weights * (weights >= LEAST_SHARE_OF_BEST_SCORE * weights.max())
-    total = torch.zeros_like(chances)
+    total = torch.zeros_like(probabilities)
     for region, logits, weight in zip(masks.regions, masks.logits, weights, strict=True):
-        chances[boxes.slices(region)] += weight * logits.sigmoid()
+        probabilities[boxes.slices(region)] += weight * logits.sigmoid()
         total[boxes.slices(region)] += weight
-    chances /= total.clamp_(min=1e-6)
+    probabilities /= total.clamp_(min=1e-6)
     return (weights * masks.scores).sum() / weights.sum()

@@ -91,8 +91,10 @@ def _mask_losses(masks: Masks, shares: list[Tensor], as_in_paper: bool) -> dict[
         truth, inside = share[boxes.slices(region)], logits.detach() > 0
         errors.append(functional.binary_cross_entropy_with_logits(logits, truth))
         if not as_in_paper:
-            chances = logits.sigmoid()
-            errors[-1] = errors[-1] + 1 - (2 * (chances * truth).sum() + 1) / (chances.sum() + truth.sum() + 1)
+            probabilities = logits.sigmoid()
+            errors[-1] = (
+                errors[-1] + 1 - (2 * (probabilities * truth).sum() + 1) / (probabilities.sum() + truth.sum() + 1)
+            )
         common = (inside & (truth > 0.5)).sum()
         true_ious.append(common / (inside.sum() + (share > 0.5).sum() - common))
     # The first masks are empty. A score that they drove far into the sigmoid's flat end would never come back.

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from interfraction.imaging.body import levelled
+from interfraction.imaging.body import normalised
 from interfraction.imaging.grid import Grid
 from interfraction.segmentation.dafcn import AttentionFCN, CompactAttentionFCN
 from interfraction.segmentation.msrcnn import CompactMaskScoringRCNN, MaskScoringRCNN
@@ -25,7 +25,7 @@ NETWORKS: dict[str, type[Network]] = {
 
 
 @dataclass(frozen=True)
-class Design:
+class SegmenterDesign:
     """All that running a network needs, and so what a bundle records of it."""
 
     network: str
@@ -53,9 +53,9 @@ class Design:
         network = NETWORKS[self.network](1 if self.standardised_by else 2, 1 + organs, self.widths)
         return network.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
-    def levelled(self, hu: Tensor, tissue_hu: float) -> Tensor:
+    def normalised(self, hu: Tensor, tissue_hu: float) -> Tensor:
         """Scaled so that soft tissue reads alike on every scanner, unless the network takes HU as they come."""
-        return hu if self.standardised_by else levelled(hu, tissue_hu)
+        return hu if self.standardised_by else normalised(hu, tissue_hu)
 
     def channels(self, hu: Tensor) -> Tensor:
         """From levelled HU (batch, z, y, x): one standardised channel, or a soft-tissue window and a wide one."""
@@ -66,8 +66,8 @@ class Design:
 
 
 @dataclass(frozen=True)
-class Recipe:
-    design: Design
+class SegmenterRecipe:
+    design: SegmenterDesign
     changes: Augmentation
     rate: float
     batch: int = 2
@@ -77,23 +77,23 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Preset:
-    organs: Recipe
-    locator: Recipe  # a coarse network that finds the organs in a whole scan
+    organs: SegmenterRecipe
+    locator: SegmenterRecipe  # a coarse network that finds the organs in a whole scan
     steps: int  # with no other budget
     domains: tuple[str, ...]
 
 
 _SPOILING: dict[str, Any] = {"mirror": True, "shading_hu": 45.0, "contrast": 0.35, "noise_hu": 30.0, "tint_hu": 10.0}
-_LOCATOR = Recipe(
-    Design("compact", (16, 32, 48), (7.0, 7.0, 7.0), (24, 40, 48)),
+_LOCATOR = SegmenterRecipe(
+    SegmenterDesign("compact", (16, 32, 48), (7.0, 7.0, 7.0), (24, 40, 48)),
     Augmentation(12, 9, 0.04, 0.2, **_SPOILING),
     4e-3,
     batch=1,
 )
 _UNET = {
     "paper": Preset(
-        Recipe(
-            Design("paper", (16, 32, 64, 128, 256, 512), (1.2, 1.2, 1.5), (128, 160, 160), True, (0.0, 1.0)),
+        SegmenterRecipe(
+            SegmenterDesign("paper", (16, 32, 64, 128, 256, 512), (1.2, 1.2, 1.5), (128, 160, 160), True, (0.0, 1.0)),
             Augmentation(turn_degrees=5, shift_voxels=5, shear=0.02),
             rate=1e-4,
             as_in_paper=True,
@@ -103,8 +103,8 @@ _UNET = {
         domains=("cbct", "ct"),
     ),
     "small": Preset(
-        Recipe(
-            Design("compact", (32, 64, 96, 128), (2.5, 2.5, 2.5), (48, 64, 48)),
+        SegmenterRecipe(
+            SegmenterDesign("compact", (32, 64, 96, 128), (2.5, 2.5, 2.5), (48, 64, 48)),
             Augmentation(14, 12, 0.06, 0.24, 6.0, **_SPOILING),
             rate=3e-3,
         ),
@@ -113,8 +113,8 @@ _UNET = {
         domains=("cbct", "ct", "pseudo"),
     ),
     "tiny": Preset(
-        Recipe(
-            Design("compact", (24, 48, 64), (4.0, 4.0, 4.0), (32, 40, 32)),
+        SegmenterRecipe(
+            SegmenterDesign("compact", (24, 48, 64), (4.0, 4.0, 4.0), (32, 40, 32)),
             Augmentation(turn_degrees=5, shift_voxels=6, shear=0.02, stretch=0.1, mirror=True),
             rate=5e-3,
         ),
@@ -127,8 +127,8 @@ _UNET = {
 _ABDOMEN = Augmentation(10, 8, 0.06, 0.22, 7.0, **_SPOILING | {"mirror": False})
 _MSRCNN = {
     "paper": Preset(
-        Recipe(
-            Design("msrcnn", (16, 32, 64, 96, 128, 128), (2.0, 2.0, 2.5), (96, 96, 160), False, (0.0, 1.0)),
+        SegmenterRecipe(
+            SegmenterDesign("msrcnn", (16, 32, 64, 96, 128, 128), (2.0, 2.0, 2.5), (96, 96, 160), False, (0.0, 1.0)),
             Augmentation(turn_degrees=5, shift_voxels=5, shear=0.02),
             rate=2e-4,
             batch=1,
@@ -140,8 +140,8 @@ _MSRCNN = {
         domains=("cbct",),
     ),
     "small": Preset(
-        Recipe(
-            Design("compact msrcnn", (32, 64, 96, 96, 96), (3.0, 3.0, 4.0), (64, 64, 96)),
+        SegmenterRecipe(
+            SegmenterDesign("compact msrcnn", (32, 64, 96, 96, 96), (3.0, 3.0, 4.0), (64, 64, 96)),
             _ABDOMEN,
             rate=3e-3,
             batch=1,
@@ -152,8 +152,8 @@ _MSRCNN = {
         domains=("cbct", "ct", "pseudo"),
     ),
     "tiny": Preset(
-        Recipe(
-            Design("compact msrcnn", (24, 48, 64, 64, 64), (4.5, 4.5, 5.0), (48, 48, 64)),
+        SegmenterRecipe(
+            SegmenterDesign("compact msrcnn", (24, 48, 64, 64, 64), (4.5, 4.5, 5.0), (48, 48, 64)),
             replace(_ABDOMEN, shift_voxels=5),
             rate=5e-3,
             batch=1,

@@ -40,19 +40,19 @@ class Shape:
 
 
 @dataclass(frozen=True, eq=False)
-class Carried:
+class Propagated:
     structure: Structure
     truncated: bool
 
 
-def carry(
+def propagate(
     shape: Shape,
     deformation: Deformation,
     field: FieldOfView,
     planes_mm: Array,
     clip: bool = True,
     change: tuple[Tensor, Grid] | None = None,
-) -> Carried:
+) -> Propagated:
     """A shape's contours on the scan's slices. `clip` cuts them at the field of view; `change` is added first."""
     scan = field.grid
     pixel_mm = min(shape.grid.spacing_mm[0], _pixel_mm(float((shape.grid.size * shape.grid.spacing_mm).max()), scan))
@@ -65,7 +65,7 @@ def carry(
             lattice.window((*first[:2], -END_SLICES), (*(first + grid.size)[:2], lattice.shape[0] + END_SLICES))
         )
         if grid.is_empty:
-            return Carried(replace(shape.structure, contours=()), True)
+            return Propagated(replace(shape.structure, contours=()), True)
     occupancy = deformation.warp(shape.occupancy, shape.grid, grid, 0)
     if change:
         occupancy = (occupancy + resample(*change, grid, 0)).clamp(0, 1)
@@ -74,7 +74,7 @@ def carry(
     truncated = bool((occupancy * (depth_mm < 0)).sum() > TRUNCATED_SHARE * occupancy.sum())
     if clip:
         occupancy = torch.minimum(occupancy, (level + depth_mm / pixel_mm).clamp(min=0))
-    return Carried(trace(Volume(occupancy.cpu().numpy(), grid), shape.structure, planes_mm, level), truncated)
+    return Propagated(trace(Volume(occupancy.cpu().numpy(), grid), shape.structure, planes_mm, level), truncated)
 
 
 def _pixel_mm(span_mm: float, image: Grid) -> float:

@@ -18,8 +18,8 @@ from interfraction.imaging.resample import resample
 from interfraction.imaging.structures import Structure
 from interfraction.imaging.trace import trace
 from interfraction.segmentation.msrcnn import MaskScoringRCNN
-from interfraction.segmentation.presets import PRESETS, Design
-from interfraction.segmentation.propagate import Carried
+from interfraction.segmentation.presets import PRESETS, SegmenterDesign
+from interfraction.segmentation.propagate import Propagated
 from interfraction.training.bundles import Bundle, opening
 from interfraction.training.cases import axial_copy
 from interfraction.training.precision import fast_type
@@ -32,7 +32,9 @@ NEAR_EDGE_MM = 2.5
 class Runner:
     """A network made ready for inference: normalisation folded in, channels last, in the processor's fastest type."""
 
-    def __init__(self, design: Design, organs: int, weights: Mapping[str, Tensor], device: torch.device) -> None:
+    def __init__(
+        self, design: SegmenterDesign, organs: int, weights: Mapping[str, Tensor], device: torch.device
+    ) -> None:
         with torch.device("meta"):
             network = design.build(organs)
         network.load_state_dict(weights, assign=True)
@@ -52,11 +54,11 @@ class Runner:
         """
         image = self.design.channels(hu[None]).to(self.kind)
         if isinstance(self.network, MaskScoringRCNN):
-            chances, scores = self.network.segment(image)
-            return chances, scores.tolist()
+            probabilities, scores = self.network.segment(image)
+            return probabilities, scores.tolist()
         return self.network(image)[0].float().contiguous().softmax(0), None
 
-    def chances(self, hu: Tensor) -> Tensor:
+    def probabilities(self, hu: Tensor) -> Tensor:
         return self.predict(hu)[0]
 
     def padded(self, window: Grid) -> Grid:
@@ -97,7 +99,9 @@ class Segmenter:
                 raise InputError(f"The bundle {bundle.path} holds a {manifest['kind']}, which draws no contours.")
             organs, scores = tuple(map(str, manifest["organs"])), list(manifest["scores"]["dice"].values())
             locator, fine = (
-                Runner(Design.from_manifest(manifest["networks"][name]), len(organs), bundle.weights[name], device)
+                Runner(
+                    SegmenterDesign.from_manifest(manifest["networks"][name]), len(organs), bundle.weights[name], device
+                )
                 for name in ("locator", manifest["kind"])
             )
             volumes_cc = {
@@ -118,7 +122,12 @@ class Segmenter:
 def find_organs(hu: Tensor, grid: Grid, organs: Sequence[str], locator: Runner, fine: Runner) -> dict[str, Found]:
     """The organs that are there, from HU at the fine network's spacing."""
     level, coarse = tissue_hu(hu), locator.padded(grid.with_spacing(locator.design.spacing_mm))
-    rough = locator.chances(locator.design.levelled(resample(hu, grid, coarse, AIR_HU), level)).argmax(0).cpu().numpy()
+    rough = (
+        locator.probabilities(locator.design.normalised(resample(hu, grid, coarse, AIR_HU), level))
+        .argmax(0)
+        .cpu()
+        .numpy()
+    )
     somewhere = np.logical_or.reduce([main_pieces(rough == k + 1) for k in range(len(organs))])
     box = coarse.around_mask(somewhere) if somewhere.any() else grid
     if fine.design.fixed_crop:
@@ -132,21 +141,24 @@ def find_organs(hu: Tensor, grid: Grid, organs: Sequence[str], locator: Runner, 
     seen = torch.full(window.shape, float(AIR_HU), device=hu.device)
     common = grid.overlap(window)
     seen[window.slices_of(common)] = hu[grid.slices_of(common)]
-    chances, ious = fine.predict(fine.design.levelled(seen, level))
-    labels, found = chances.max(0).indices.byte().cpu().numpy(), {}
+    probabilities, ious = fine.predict(fine.design.normalised(seen, level))
+    labels, found = probabilities.max(0).indices.byte().cpu().numpy(), {}
     for k, name in enumerate(organs, start=1):
         if (mask := main_pieces(labels == k)).any():
             part = window.around_mask(mask, window.spacing_mm)
             inside = window.overlap(part)
             where = window.slices_of(inside)
             near = torch.as_tensor(ndimage.binary_dilation(mask[where], np.ones((3, 3, 3))), device=hu.device)
-            own, rivals = chances[k][where], torch.cat([chances[:k, *where], chances[k + 1 :, *where]]).amax(0)
+            own, rivals = (
+                probabilities[k][where],
+                torch.cat([probabilities[:k, *where], probabilities[k + 1 :, *where]]).amax(0),
+            )
             sureness = float(own[own > rivals].mean()), ious[k - 1] if ious else None
             found[name] = Found((0.5 + (own - rivals) / 2) * near, inside, *sureness, inside.shape != part.shape)
     return found
 
 
-def outline(found: Found, like: Structure, field: FieldOfView, planes_mm: Array) -> Carried:
+def outline(found: Found, like: Structure, field: FieldOfView, planes_mm: Array) -> Propagated:
     """Contours on the scan's own slices, within its field of view."""
     pixel_mm = max(float(field.grid.spacing_mm[:2].min()), found.grid.spacing_mm[0] / 2.5)
     lattice = field.grid.with_spacing((pixel_mm, pixel_mm, field.grid.spacing_mm[2]))
@@ -156,7 +168,7 @@ def outline(found: Found, like: Structure, field: FieldOfView, planes_mm: Array)
     at_edge = int(((share > 0.5) & (depth_mm < max(NEAR_EDGE_MM, grid.spacing_mm[2]))).sum())
     share = torch.minimum(share, (0.5 + depth_mm / pixel_mm).clamp(min=0))
     truncated = found.fills_crop or at_edge > 0.002 * int((share > 0.5).sum())
-    return Carried(trace(Volume(share.cpu().numpy(), grid), like, planes_mm), truncated)
+    return Propagated(trace(Volume(share.cpu().numpy(), grid), like, planes_mm), truncated)
 
 
 def main_pieces(mask: Array) -> Array:

@@ -5,8 +5,8 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
+from interfraction.clinic.sign_ins import start_link
 from interfraction.db import Database
-from interfraction.db.sign_ins import start_link
 from interfraction.protocols import load_protocols
 from interfraction.service.parts import serve
 from interfraction.settings import Home

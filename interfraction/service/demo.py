@@ -8,16 +8,17 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from interfraction.db import Database, doses, views
-from interfraction.db.erase import erase_patient
+from interfraction.clinic.dose_tracking import schedule
+from interfraction.clinic.erase import erase_patient
+from interfraction.clinic.intake.importing import import_files
+from interfraction.clinic.review.reviewing import decide
+from interfraction.db import Database, views
 from interfraction.db.models import DEMO_PREFIX, Choice, Scan, State
-from interfraction.dicom.files import find_files, read_file
-from interfraction.dicom.header import KINDS
-from interfraction.dicom_node.importing import import_files
-from interfraction.dicom_node.reviewing import decide
 from interfraction.dicom_node.scu import send
 from interfraction.errors import InputError
-from interfraction.pipeline.generated import GeneratedCourse
+from interfraction.formats.dicom.files import find_files, read_file
+from interfraction.formats.dicom.header import KINDS
+from interfraction.formats.generated_course import GeneratedCourse
 from interfraction.service.supervisor import Services
 from interfraction.settings import LOOPBACK, Peer
 
@@ -80,7 +81,7 @@ def play_demo(services: Services, bar: Progress) -> None:
                         import_files(database, [day.truth], reviewed_by="simulation")
                     bar.advance(sent)
                     bar.update(finished, completed=count_finished())
-            while (count := count_finished()) < total or doses.any_owed(database):
+            while (count := count_finished()) < total or schedule.any_owed(database):
                 bar.update(finished, completed=count)
                 services.revive()
                 time.sleep(0.5)

@@ -12,16 +12,16 @@ import httpx
 
 from interfraction.errors import InterfractionError
 from interfraction.flows.environment import api_url, configure_prefect
-from interfraction.pulse import keep_pulse
+from interfraction.heartbeat import keep_heartbeat
 from interfraction.settings import LOOPBACK, Home
 
 
 def _node(home: Home, on_ready: Callable[[], None]) -> None:
+    from interfraction.clinic.intake.indexer import Indexer
     from interfraction.db import Database
-    from interfraction.dicom_node.clerk import Clerk
     from interfraction.dicom_node.scp import listen
 
-    clerk = Clerk(Database(home))
+    clerk = Indexer(Database(home))
     listen(home)
     on_ready()
     clerk.run(threading.Event())
@@ -42,17 +42,17 @@ def _worker(home: Home, on_ready: Callable[[], None]) -> None:
     serve_worker(lambda: _wait_for(f"{api_url(home)}/health"), on_ready)
 
 
-def _courier(home: Home, on_ready: Callable[[], None]) -> None:
+def _export_worker(home: Home, on_ready: Callable[[], None]) -> None:
     configure_prefect(home)
-    from interfraction.flows.export import serve_courier
+    from interfraction.flows.export import serve_exports
 
     _wait_for(f"{api_url(home)}/health")
-    serve_courier(on_ready)
+    serve_exports(on_ready)
 
 
 def _trainer(home: Home, on_ready: Callable[[], None]) -> None:
     configure_prefect(home)
-    from interfraction.flows.personal import serve_trainer
+    from interfraction.flows.training import serve_trainer
 
     _wait_for(f"{api_url(home)}/health")
     serve_trainer(on_ready)
@@ -79,7 +79,7 @@ PARTS = {
     "prefect": _prefect,
     "worker": _worker,
     "dashboard": _dashboard,
-    "courier": _courier,
+    "courier": _export_worker,
     "trainer": _trainer,
     "scheduler": _scheduler,
 }
@@ -115,7 +115,7 @@ def serve(name: str, home: Home, on_ready: Callable[[], object]) -> None:
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
 
     def announce() -> None:
-        keep_pulse(home, name)
+        keep_heartbeat(home, name)
         on_ready()
 
     PARTS[name](home, announce)

@@ -11,11 +11,11 @@ from contextlib import contextmanager, suppress
 
 from filelock import FileLock, Timeout
 
+from interfraction.clinic.sign_ins import start_link
 from interfraction.db import Database
-from interfraction.db.sign_ins import start_link
 from interfraction.errors import ServiceError
+from interfraction.heartbeat import parts_needed
 from interfraction.protocols import load_protocols
-from interfraction.pulse import parts_needed
 from interfraction.service.parts import share_cores
 from interfraction.settings import Home
 
@@ -23,7 +23,7 @@ START_WITHIN_SECONDS = 300
 LONGEST_PAUSE_SECONDS = 30
 
 
-class Part:
+class SupervisedProcess:
     def __init__(self, name: str, home: Home) -> None:
         self.name, self.home = name, home
         self.log = home.logs / f"{name}.log"
@@ -68,7 +68,7 @@ class Part:
 
 
 class Services:
-    def __init__(self, home: Home, parts: list[Part], say: Callable[[str], object]) -> None:
+    def __init__(self, home: Home, parts: list[SupervisedProcess], say: Callable[[str], object]) -> None:
         self.home, self.parts, self.say = home, parts, say
 
     def wait_until_ready(self, with_link: bool = False) -> None:
@@ -103,13 +103,13 @@ def running(home: Home, say: Callable[[str], object]) -> Iterator[Services]:
     Database(home)
     load_protocols(home.protocols)
     home.settings.require_guarded()
-    parts = list[Part]()
+    parts = list[SupervisedProcess]()
     with sole_user(home):
         try:
             _require_free_ports(home)
             home.prefect_secret()
             for name in parts_needed(home):
-                parts.append(Part(name, home))
+                parts.append(SupervisedProcess(name, home))
             yield Services(home, parts, say)
         finally:
             for part in parts:

@@ -73,10 +73,10 @@ def scan_cbct(
     grain = 7 / np.sqrt(imager.photons) * max(1 - grid.spacing_mm[0] / PROJECTED_MM, 0) * _noise(image, random)
     tissue = image.clamp(max=0.9) / 0.9
     hu = 1000 * imager.gain * (image + error + grain * (0.3 + 0.7 * tissue)) + imager.offset_hu * tissue + AIR_HU
-    return _stored(torch.where(in_view(grid, device), hu, AIR_HU), grid)
+    return _stored(torch.where(inside_field_of_view(grid, device), hu, AIR_HU), grid)
 
 
-def in_view(grid: Grid, device: torch.device) -> Tensor:
+def inside_field_of_view(grid: Grid, device: torch.device) -> Tensor:
     """A cylinder that narrows to a cone at both ends."""
     centred = grid.affine - np.outer([*grid.centre_mm, 0], (0, 0, 0, 1))
     x, y, _ = lattice((1, *grid.shape[1:]), tensor(centred, device))

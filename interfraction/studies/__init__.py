@@ -1,1 +1,1 @@
-"""Cohorts from DICOM, NIfTI or the database; training on them; and cross-validation."""
+"""The experiments of the two source papers, repeated on a clinic's own data."""

@@ -7,18 +7,18 @@ from functools import cache, partial
 from pathlib import Path
 
 from interfraction.errors import InputError
-from interfraction.imaging.body import levelled
+from interfraction.imaging.body import normalised
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import Volume
 from interfraction.imaging.resample import regrid
+from interfraction.learning.cohort import ContouredScan, Paired, key_of
+from interfraction.learning.fitting import Options, Progress, fit, part_of
+from interfraction.learning.fitting_cyclegan import fit_cyclegan
+from interfraction.learning.pairing import aligned_pair
+from interfraction.learning.scoring import Contours, Row, by_network, kept, score_contours
 from interfraction.pipeline.stages import plan_guided_ct
-from interfraction.qa.image_quality import likeness
+from interfraction.qa.image_quality import image_metrics
 from interfraction.segmentation.segmenter import Segmenter
-from interfraction.studies.cohort import Paired, Source, key_of
-from interfraction.studies.fitting import Options, Progress, fit, part_of
-from interfraction.studies.fitting_cyclegan import fit_cyclegan
-from interfraction.studies.pairing import aligned_pair
-from interfraction.studies.scoring import Contours, Row, by_network, kept, score_contours
 from interfraction.synthesis.cyclegan import KIND, Synthesiser
 from interfraction.synthesis.fidelity import RIM_MM, fidelity
 from interfraction.training.bundles import read_bundle
@@ -33,7 +33,7 @@ METHODS = {
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class MethodComparison:
     images: list[Row] = field(default_factory=list)  # one for each test pair and image
     slices: list[Row] = field(default_factory=list)  # through the first test pair of each fold
     scores: list[Row] = field(default_factory=list)  # one for each method, test scan and organ
@@ -42,20 +42,22 @@ class Comparison:
 
 def compare_by_folds(
     pairs: Sequence[Paired],
-    contoured: Sequence[Source],
+    contoured: Sequence[ContouredScan],
     folds: Sequence[set[str]],
     options: Options,
     minutes: float | None,
     out: Path,
     work: Path,
     progress: Progress,
-) -> Comparison:
+) -> MethodComparison:
     """`folds` are the patients tested in turn. With no `contoured` CBCTs, only the cycleGAN is studied."""
-    found, total, done = Comparison(), len(folds) * (1 + len(METHODS) * bool(contoured)), 0
+    found, total, done = MethodComparison(), len(folds) * (1 + len(METHODS) * bool(contoured)), 0
     for folder in ("models", "scores"):
         (out / folder).mkdir(parents=True, exist_ok=True)
 
-    def trained(train: Callable[..., object], sources: Sequence[Source | Paired], chosen: Options, doing: str) -> Path:
+    def trained(
+        train: Callable[..., object], sources: Sequence[ContouredScan | Paired], chosen: Options, doing: str
+    ) -> Path:
         nonlocal done
         if not sources:
             raise InputError(f"{doing} has no patient left to train on; give more data, or more --folds.")
@@ -91,7 +93,7 @@ def compare_by_folds(
     return found
 
 
-def _about(fold: int, source: Source | Paired) -> Row:
+def _about(fold: int, source: ContouredScan | Paired) -> Row:
     return {"fold": fold, "patient": key_of(source.patient)[:8], "scan": source.key[:8]}
 
 
@@ -101,22 +103,22 @@ def _score_images(pair: Paired, synthesiser: Synthesiser, options: Options, with
         aligned = aligned_pair(pair, options.protocol, options.device)
     except InputError:
         return {"rows": []}
-    working, cbct = aligned.working, aligned.cbct.volume
-    volumes = cbct, synthesiser.synthesise(cbct, working.field_of_view), plan_guided_ct(aligned)
-    scan, made, planned = (regrid(volume, working.grid, options.device) for volume in volumes)
-    body, reference = (working.body & (working.depth_mm > RIM_MM)).cpu().numpy(), planned.cpu().numpy()
-    images = {"CBCT": scan, "Levelled CBCT": levelled(scan, working.tissue_hu), "Synthetic CT": made}
-    rows = [{"image": name, **asdict(likeness(hu.cpu().numpy(), reference, body))} for name, hu in images.items()]
-    rows[-1] |= asdict(fidelity(made, working))
+    preprocessed, cbct = aligned.preprocessed, aligned.cbct.volume
+    volumes = cbct, synthesiser.synthesise(cbct, preprocessed.field_of_view), plan_guided_ct(aligned)
+    scan, made, planned = (regrid(volume, preprocessed.grid, options.device) for volume in volumes)
+    body, reference = (preprocessed.body & (preprocessed.depth_mm > RIM_MM)).cpu().numpy(), planned.cpu().numpy()
+    images = {"CBCT": scan, "Levelled CBCT": normalised(scan, preprocessed.tissue_hu), "Synthetic CT": made}
+    rows = [{"image": name, **asdict(image_metrics(hu.cpu().numpy(), reference, body))} for name, hu in images.items()]
+    rows[-1] |= asdict(fidelity(made, preprocessed))
     shown = {"CBCT": scan, "Synthetic CT": made, "Deformed plan": planned}
     planes = {name: hu[len(hu) // 2].round().int().tolist() for name, hu in shown.items()}
     return {"rows": rows} | (
-        {"slice": {"planes": planes, "pixel_mm": working.grid.spacing_mm[0]}} if with_slice else {}
+        {"slice": {"planes": planes, "pixel_mm": preprocessed.grid.spacing_mm[0]}} if with_slice else {}
     )
 
 
 def _score_methods(
-    source: Source, segmenters: dict[str, Segmenter], synthesiser: Synthesiser, options: Options, folder: Path
+    source: ContouredScan, segmenters: dict[str, Segmenter], synthesiser: Synthesiser, options: Options, folder: Path
 ) -> Iterator[Row]:
     load = cache(source.load)
 

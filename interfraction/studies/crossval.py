@@ -6,14 +6,14 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
 
+from interfraction.learning.cohort import ContouredScan, key_of
+from interfraction.learning.fitting import Options, Progress, fit, part_of
+from interfraction.learning.scoring import Contours, Row, by_network, kept, score_contours
 from interfraction.pipeline import stages
 from interfraction.pipeline.engines import Engine, Method
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.segmentation.segmenter import Segmenter
-from interfraction.studies.cohort import Source, key_of
 from interfraction.studies.design import Fold, Setting
-from interfraction.studies.fitting import Options, Progress, fit, part_of
-from interfraction.studies.scoring import Contours, Row, by_network, kept, score_contours
 from interfraction.training.bundles import read_bundle
 
 BASELINES = {
@@ -66,7 +66,7 @@ def cross_validate(
 
 
 def _score_scan(
-    source: Source, bundles: Mapping[Setting, Path], options: Options, baselines: bool, folder: Path
+    source: ContouredScan, bundles: Mapping[Setting, Path], options: Options, baselines: bool, folder: Path
 ) -> Iterator[Row]:
     load = cache(source.load)
     planned = cache(source.with_plan) if source.with_plan and baselines else None

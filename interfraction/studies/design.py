@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 
 from interfraction.errors import InputError
-from interfraction.studies.cohort import Source, key_of
+from interfraction.learning.cohort import ContouredScan, key_of
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,11 @@ class Setting:
 
 @dataclass(frozen=True)
 class Fold:
-    test: Sequence[Source]
-    cbcts: Sequence[Source]
-    cts: Sequence[Source]
+    test: Sequence[ContouredScan]
+    cbcts: Sequence[ContouredScan]
+    cts: Sequence[ContouredScan]
 
-    def training(self, setting: Setting) -> list[Source]:
+    def training(self, setting: Setting) -> list[ContouredScan]:
         """The first few of each, so that a larger set holds every smaller one."""
         return [*self.cbcts[: setting.n_cbct], *self.cts[: setting.n_ct]]
 
@@ -39,7 +39,7 @@ def deal(patients: set[str], count: int | None, seed: int, having: str) -> list[
     return [set(ordered[k::count]) for k in range(count)]
 
 
-def make_folds(sources: Sequence[Source], count: int | None, seed: int) -> list[Fold]:
+def make_folds(sources: Sequence[ContouredScan], count: int | None, seed: int) -> list[Fold]:
     """Patients with a contoured CBCT are dealt into folds. Not even the CT of a tested patient is trained on."""
     scanned = {s.patient for s in sources if s.is_cbct}
     earlier, rank = Counter[tuple[str, bool]](), {}

@@ -13,7 +13,7 @@ from interfraction.imaging.body import tissue_hu
 from interfraction.imaging.field_of_view import FieldOfView
 from interfraction.imaging.grid import AIR_HU, Volume
 from interfraction.imaging.resample import resample, shrunk, tensor
-from interfraction.synthesis.presets import Design
+from interfraction.synthesis.presets import GeneratorDesign
 from interfraction.training.bundles import Bundle, opening
 from interfraction.training.precision import mixed_precision
 
@@ -25,7 +25,7 @@ OVERLAP = 32  # of neighbouring tiles, in voxels
 class Synthesiser:
     label: str
     site: str
-    design: Design
+    design: GeneratorDesign
     generator: nn.Module
     device: torch.device
     simulated: bool = False  # it has seen no real patient
@@ -36,7 +36,7 @@ class Synthesiser:
             raise InputError(f"The bundle {bundle.path} holds a {kind}, which makes no synthetic CT.")
         with opening(bundle.path):
             manifest, weights = bundle.manifest, bundle.weights["to_ct"]
-            design = Design.from_manifest(manifest["networks"]["to_ct"])
+            design = GeneratorDesign.from_manifest(manifest["networks"]["to_ct"])
             generator = design.build()
             generator.load_state_dict(weights)
             if not all(value.isfinite().all() for value in weights.values()):
@@ -49,13 +49,15 @@ class Synthesiser:
         """On the scan's own grid, with air beyond its field of view."""
         coarse, grid = shrunk(cbct, self.design.spacing_mm, self.device)
         level = tissue_hu(coarse)
-        maps = self.maps(self.design.levelled(coarse, level) / 1000)
+        maps = self.maps(self.design.normalised(coarse, level) / 1000)
         stride = self.generator.stride
         positions = grid.window((0, 0, 0), np.array(maps.shape[:0:-1]) * stride).with_spacing(grid.spacing_mm * stride)
         hu = np.empty(cbct.grid.shape, np.int16)
         for part, slab in cbct.grid.slabs():
             gain, offset = resample(maps, positions, slab)
-            made = offset.mul_(1000).addcmul_(gain, self.design.levelled(tensor(cbct.array[part], self.device), level))
+            made = offset.mul_(1000).addcmul_(
+                gain, self.design.normalised(tensor(cbct.array[part], self.device), level)
+            )
             made.masked_fill_(field.depth_mm(slab, self.device) < 0, AIR_HU)
             hu[part] = made.round_().clamp_(AIR_HU, 32767).short().cpu().numpy()
         return Volume(hu, cbct.grid)

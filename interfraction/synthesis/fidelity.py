@@ -12,8 +12,8 @@ from interfraction.imaging.grid import Grid
 from interfraction.imaging.resample import blur, dilate, erode
 from interfraction.qa.findings import Finding, Severity
 from interfraction.qa.image_quality import Edges
+from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 from interfraction.registration.shading import Shading
-from interfraction.registration.working import Working, WorkingCbct
 
 RIM_MM = 12.0  # of the field of view, where truncation spoils the CBCT itself
 SHADING_MM = 25.0  # a difference that is broader than this is one of HU, not of anatomy
@@ -32,11 +32,13 @@ class Fidelity:
     invented_cc: float  # the largest piece that only one of the two shows
 
 
-def fidelity(synthetic_hu: Tensor, cbct: WorkingCbct) -> Fidelity:
+def fidelity(synthetic_hu: Tensor, cbct: PreprocessedCbct) -> Fidelity:
     """`synthetic_hu` is on the CBCT's working grid."""
     grid, device = cbct.grid, cbct.hu.device
     still = Deformation.none(np.eye(4), grid.with_spacing(1000), device)
-    today = Shading(cbct, SHADING_MM).corrected(Working(synthetic_hu, cbct.body, grid), still).clamp_(*WINDOW_HU)
+    today = (
+        Shading(cbct, SHADING_MM).corrected(PreprocessedImage(synthetic_hu, cbct.body, grid), still).clamp_(*WINDOW_HU)
+    )
     made, seen = synthetic_hu.clamp(*WINDOW_HU), cbct.depth_mm > RIM_MM
     edges = Edges.of(today, grid, seen & dilate(cbct.body, grid, 2), EDGE_HU_PER_MM)
     shifts_mm, correlations = edges.shifts_mm(today, made, grid)

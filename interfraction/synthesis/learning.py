@@ -10,14 +10,14 @@ from torch.nn import functional
 
 from interfraction.synthesis.networks import Discriminator
 from interfraction.synthesis.pairs import Pair, cut_pair
-from interfraction.synthesis.presets import Recipe
+from interfraction.synthesis.presets import CycleGanRecipe
 from interfraction.training.layers import enlarged
 from interfraction.training.loop import Objective, cosine_rate
 from interfraction.training.precision import mixed_precision
 
 
 def cyclegan_objectives(
-    recipe: Recipe, pairs: Sequence[Path], seed: int, device: torch.device
+    recipe: CycleGanRecipe, pairs: Sequence[Path], seed: int, device: torch.device
 ) -> tuple[Objective, Objective]:
     """Those of the generators and of the discriminators, each a dictionary of `to_ct` and `to_cbct`."""
     design, ways = recipe.design, ("to_ct", "to_cbct")

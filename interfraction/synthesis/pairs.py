@@ -14,7 +14,7 @@ from torch import Tensor
 from interfraction.imaging.grid import AIR_HU, Grid
 from interfraction.imaging.resample import lattice, tensor
 from interfraction.simulation.canvas import smooth_noise
-from interfraction.synthesis.presets import Design
+from interfraction.synthesis.presets import GeneratorDesign
 from interfraction.training.patches import Augmentation
 
 
@@ -38,7 +38,7 @@ class Pair:
 
 
 def cut_pair(
-    pair: Pair, design: Design, changes: Augmentation, random: np.random.Generator, device: torch.device
+    pair: Pair, design: GeneratorDesign, changes: Augmentation, random: np.random.Generator, device: torch.device
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The CBCT and the CT in thousands of HU, and the body, each as (1, 1, z, y, x). Nothing is interpolated."""
     whole = Grid.centred(tuple(pair.body.shape), design.spacing_mm)  # type: ignore[arg-type]
@@ -49,7 +49,7 @@ def cut_pair(
     for values, outside in ((pair.cbct_hu, AIR_HU), (pair.ct_hu, AIR_HU), (pair.body, 0)):
         parts.append(torch.full(design.shape, float(outside), device=device))
         parts[-1][window.slices_of(common)] = values[whole.slices_of(common)].to(device)
-    parts[0] = design.levelled(parts[0], pair.tissue_hu)
+    parts[0] = design.normalised(parts[0], pair.tissue_hu)
     if changes.shading_hu and random.random() < 0.6:
         parts = _on_another_imager(parts, design.patch, changes, random)
     flips = [axis for axis in (1, 3) if changes.mirror and random.random() < 0.5]

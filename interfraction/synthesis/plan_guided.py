@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from interfraction.imaging.body import body_of, levelled, lungs_of
+from interfraction.imaging.body import body_of, lungs_of, normalised
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import AIR_HU, Grid, Volume, transform_points
 from interfraction.imaging.resample import blur, dilate, resample, tensor
-from interfraction.registration.working import Working, WorkingCbct
+from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 
 BEYOND_SCAN_MM = 30.0  # planning CT added at both ends, for scatter in a dose calculation
 RIM_MM = 4.0  # the CBCT is not believed this close to the edge of its field
@@ -33,7 +33,9 @@ class DayChanges:
     grid: Grid
 
 
-def find_changes(cbct: WorkingCbct, corrected_hu: Tensor, ct: Working, deformation: Deformation) -> DayChanges:
+def find_changes(
+    cbct: PreprocessedCbct, corrected_hu: Tensor, ct: PreprocessedImage, deformation: Deformation
+) -> DayChanges:
     grid = _reach(cbct, ct, deformation)
     stack = torch.stack([ct.hu - AIR_HU, ct.body.float()])
     planned_hu, planned_body = deformation.warp(stack, ct.grid, grid, 0)
@@ -63,7 +65,12 @@ def _replacement(changes: DayChanges, outside: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def synthesise(
-    cbct: Volume, working: WorkingCbct, ct: Volume, planned_body: Grid, deformation: Deformation, changes: DayChanges
+    cbct: Volume,
+    preprocessed: PreprocessedCbct,
+    ct: Volume,
+    planned_body: Grid,
+    deformation: Deformation,
+    changes: DayChanges,
 ) -> Volume:
     """The synthetic CT on the scan's own lattice, widened where the patient exceeds it."""
     scan = cbct.grid
@@ -85,21 +92,23 @@ def synthesise(
         density = added.addcmul_(deformation.warp(planned, source, slab, 0), kept)
         hu[grid.slices_of(slab)] = density.add_(AIR_HU).round_().clamp_(max=32767).short().cpu().numpy()
     if scan is cbct.grid:
-        _add_surroundings(Volume(hu, grid), cbct, working, outside.float(), changes.grid)
+        _add_surroundings(Volume(hu, grid), cbct, preprocessed, outside.float(), changes.grid)
     return Volume(hu, grid)
 
 
-def _add_surroundings(synthetic: Volume, cbct: Volume, working: WorkingCbct, outside: Tensor, grid: Grid) -> None:
+def _add_surroundings(
+    synthetic: Volume, cbct: Volume, preprocessed: PreprocessedCbct, outside: Tensor, grid: Grid
+) -> None:
     """The couch, a mask and a bolus come from the CBCT: a CT scanner has another couch than the linac."""
     device, coarse = outside.device, cbct.grid.with_spacing(grid.spacing_mm)
-    share = resample(outside, grid, coarse, 1) * (working.field_of_view.depth_mm(coarse, device) > RIM_MM)
+    share = resample(outside, grid, coarse, 1) * (preprocessed.field_of_view.depth_mm(coarse, device) > RIM_MM)
     for _, slab in cbct.grid.overlap(synthetic.grid).slabs():
-        hu = levelled(tensor(cbct.array[cbct.grid.slices_of(slab)], device), working.tissue_hu)
+        hu = normalised(tensor(cbct.array[cbct.grid.slices_of(slab)], device), preprocessed.tissue_hu)
         density = torch.threshold_(hu.sub_(AIR_HU), HAZE_HU - AIR_HU, 0).mul_(resample(share, coarse, slab))
         synthetic.array[synthetic.grid.slices_of(slab)] += density.clamp_(max=4000).short().cpu().numpy()
 
 
-def _reach(cbct: WorkingCbct, ct: Working, deformation: Deformation) -> Grid:
+def _reach(cbct: PreprocessedCbct, ct: PreprocessedImage, deformation: Deformation) -> Grid:
     """The CBCT's working lattice, over the planned body, from just below the imaged slices to just above them."""
     planned = cbct.grid.around(transform_points(np.linalg.inv(deformation.rigid), ct.grid.corners_mm))
     both = cbct.grid.around(np.concatenate([planned.corners_mm, cbct.grid.corners_mm]))

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from interfraction.imaging.body import levelled
+from interfraction.imaging.body import normalised
 from interfraction.imaging.grid import Grid
 from interfraction.synthesis.networks import CompactGenerator, PaperGenerator
 from interfraction.training.patches import Augmentation
@@ -15,7 +15,7 @@ GENERATORS: dict[str, type[PaperGenerator | CompactGenerator]] = {"paper": Paper
 
 
 @dataclass(frozen=True)
-class Design:
+class GeneratorDesign:
     """All that running a generator needs, and so what a bundle records of it."""
 
     network: str
@@ -44,13 +44,13 @@ class Design:
     def build(self) -> PaperGenerator | CompactGenerator:
         return GENERATORS[self.network](self.widths).to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
-    def levelled(self, hu: Tensor, tissue_hu: float) -> Tensor:
-        return levelled(hu, tissue_hu) if self.levels else hu
+    def normalised(self, hu: Tensor, tissue_hu: float) -> Tensor:
+        return normalised(hu, tissue_hu) if self.levels else hu
 
 
 @dataclass(frozen=True)
-class Recipe:
-    design: Design
+class CycleGanRecipe:
+    design: GeneratorDesign
     discriminator: tuple[int, ...]  # its widths
     changes: Augmentation
     rate: float
@@ -61,11 +61,11 @@ class Recipe:
     as_in_paper: bool = False  # Adam at a steady rate
 
 
-_SMALL = Design("compact", (16, 32, 48), (3.0, 3.0, 3.0), (24, 96, 112), (96, 192, 192), True)
+_SMALL = GeneratorDesign("compact", (16, 32, 48), (3.0, 3.0, 3.0), (24, 96, 112), (96, 192, 192), True)
 _CHANGES = Augmentation(turn_degrees=0, shift_voxels=0, shear=0, mirror=True, shading_hu=60.0, contrast=0.15)
 PRESETS = {
-    "paper": Recipe(
-        Design("paper", (32, 64, 128), (1.5, 1.5, 2.0), (64, 96, 96), (96, 160, 160), False),
+    "paper": CycleGanRecipe(
+        GeneratorDesign("paper", (32, 64, 128), (1.5, 1.5, 2.0), (64, 96, 96), (96, 160, 160), False),
         (32, 64, 128, 256, 256, 256),
         Augmentation(turn_degrees=0, shift_voxels=0, shear=0),
         rate=2e-4,
@@ -75,11 +75,11 @@ PRESETS = {
         steps=150_000,
         as_in_paper=True,
     ),
-    "small": Recipe(
+    "small": CycleGanRecipe(
         _SMALL, (8, 16, 32, 32, 32, 32), _CHANGES, rate=2e-3, momentum=0.9, cycle=0.1, adversarial=0.001, steps=3000
     ),
-    "tiny": Recipe(
-        Design("compact", (16, 16, 16), (5.0, 5.0, 5.0), (16, 56, 64), (96, 192, 192), True),
+    "tiny": CycleGanRecipe(
+        GeneratorDesign("compact", (16, 16, 16), (5.0, 5.0, 5.0), (16, 56, 64), (96, 192, 192), True),
         (8, 16, 16, 16, 16, 16),
         _CHANGES,
         rate=2e-3,

@@ -13,7 +13,7 @@ from interfraction.imaging.grid import AIR_HU, Grid, Volume
 from interfraction.imaging.resample import blur, resample, tensor
 from interfraction.simulation.canvas import Anatomy
 from interfraction.simulation.days import random_day, with_gas, with_other_contents
-from interfraction.simulation.scanners import in_view, scan_cbct
+from interfraction.simulation.scanners import inside_field_of_view, scan_cbct
 from interfraction.training.cases import Case
 
 STEPS_A_RENDERING = 30  # a pseudo-CBCT costs several steps, so each is drawn from many times
@@ -69,7 +69,7 @@ def pseudo_cbct(ct: Case, random: np.random.Generator, device: torch.device, per
     today = with_gas(random_day(planned, random, random.normal(0, 2), WIDE_VARIETY if personal else 1), random)
     scan = scan_cbct(today, grid, np.eye(4), random)
     window = grid.overlap(grid.around(ct.window.corners_mm, 40 if personal else 25))
-    visible = in_view(grid, device)[grid.slices_of(window)]
+    visible = inside_field_of_view(grid, device)[grid.slices_of(window)]
     moved = {name: resample(today.structures[name], reach, window, 0) * visible for name in ct.organs}
     hu = tensor(scan.array, device)
     return Case.of_tensors(_unshaded(hu, today, grid) if personal else hu, grid, moved, window)
@@ -78,7 +78,7 @@ def pseudo_cbct(ct: Case, random: np.random.Generator, device: torch.device, per
 def _unshaded(hu: Tensor, today: Anatomy, grid: Grid) -> Tensor:
     """About as well as a plan will correct it."""
     coarse, true_hu = grid.with_spacing(8.0), resample(today.hu, today.grid, grid, AIR_HU)
-    soft = (true_hu.abs() < 180) & in_view(grid, hu.device)
+    soft = (true_hu.abs() < 180) & inside_field_of_view(grid, hu.device)
     sums = resample((torch.stack([true_hu, hu]) - AIR_HU) * soft, grid, coarse)
     wanted, found = blur(sums, coarse, 18) + 1
     return (hu - AIR_HU) * resample(wanted / found, coarse, grid) + AIR_HU

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtstruct import read_rtstruct, require_drawn_on
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtstruct import read_rtstruct, require_drawn_on
+from interfraction.formats.folders import Folder
+from interfraction.formats.nifti import read_nifti
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.raster import mask_of
-from interfraction.pipeline.folders import Folder
-from interfraction.pipeline.nifti import read_nifti
 from interfraction.protocols import load_protocols
 from tests.kit.cohort import CPU
 from tests.kit.programs import assert_refused, interfraction

@@ -4,9 +4,10 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import text
 
-from interfraction.db import DatabaseError, sign_ins
+from interfraction.clinic import sign_ins
+from interfraction.clinic.accounts import add_user, change_user
+from interfraction.db import DatabaseError
 from interfraction.db.access_models import Access
-from interfraction.db.accounts import add_user, change_user
 from interfraction.db.columns import now
 from tests.kit.browsing import PASSWORD
 from tests.kit.programs import COMMAND, assert_refused

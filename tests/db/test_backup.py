@@ -4,10 +4,10 @@ import zipfile
 
 import pytest
 
-from interfraction.dicom_node.archive import deposit, waiting
-from interfraction.dicom_node.clerk import Clerk
+from interfraction.clinic.backup import back_up, restore
+from interfraction.clinic.intake.indexer import Indexer
+from interfraction.db.file_store import deposit, waiting
 from interfraction.errors import InputError, ServiceError
-from interfraction.service.backup import back_up, restore
 from interfraction.service.supervisor import sole_user
 from interfraction.settings import Home
 from tests.kit.clinic import Clinic
@@ -49,7 +49,7 @@ def test_a_backup_made_while_scans_arrive_has_all_that_was_acknowledged(node, tm
 
     threads = [
         threading.Thread(target=node.receive, args=(feed(),)),
-        threading.Thread(target=Clerk(node.database).run, args=(stop,)),
+        threading.Thread(target=Indexer(node.database).run, args=(stop,)),
     ]
     for thread in threads:
         thread.start()

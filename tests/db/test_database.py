@@ -9,7 +9,7 @@ from sqlalchemy import MetaData, insert, text
 from interfraction.db import Database
 from interfraction.db.columns import Base
 from interfraction.db.database import MIGRATIONS
-from interfraction.dicom_node.archive import deposit
+from interfraction.db.file_store import deposit
 from interfraction.errors import ServiceError
 from tests.kit.objects import ct_series, encoded
 from tests.kit.programs import assert_refused, interfraction

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from pydicom import dcmread, dcmwrite, uid
 
-from interfraction.dicom.header import VARIAN_PRIVATE_PLAN
-from interfraction.pipeline.folders import Folder
+from interfraction.formats.dicom.header import VARIAN_PRIVATE_PLAN
+from interfraction.formats.folders import Folder
 from tests.kit.objects import (
     FAR_AWAY,
     HEIGHTS,

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from interfraction.dicom.rtdose import read_rtdose
 from interfraction.errors import InputError
+from interfraction.formats.dicom.rtdose import read_rtdose
 from tests.kit.objects import HEIGHTS, POSITIONS, Case, cbct_series, ct_series, dose_gy, item, rtdose, rtplan, rtstruct
 from tests.kit.routes import through_every_route
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import dcmread
 
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtstruct import read_rtstruct
-from interfraction.dicom.series import read_series
-from interfraction.dicom.write_rtstruct import build_rtstruct
-from interfraction.dicom.writing import save
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtstruct import read_rtstruct
+from interfraction.formats.dicom.series import read_series
+from interfraction.formats.dicom.write_rtstruct import build_rtstruct
+from interfraction.formats.dicom.writing import save
 from interfraction.imaging.grid import Volume
 from interfraction.imaging.raster import mask_of
 from interfraction.imaging.structures import Structure

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.measure import points_in_poly
 
+from interfraction.clinic.review.correcting import correct
+from interfraction.clinic.review.reviewing import approve, revision_of
+from interfraction.clinic.worklist import Priority, View, worklist
 from interfraction.db import views
 from interfraction.db.models import Choice
-from interfraction.db.worklist import Standing, View, worklist
-from interfraction.dicom_node.correcting import correct
-from interfraction.dicom_node.reviewing import approve, revision_of
 from interfraction.errors import InputError
 from interfraction.imaging.brush import brushed
 from tests.kit.objects import HEIGHTS, Case, cbct_series, ct_series, record, rtplan, rtstruct
@@ -30,7 +30,7 @@ def seen(clinic):
 
 def listed(clinic, search=""):
     with clinic.database.read() as session:
-        return [(item.patient_id, item.standing) for item in worklist(session, View.OPEN, search)]
+        return [(item.patient_id, item.priority) for item in worklist(session, View.OPEN, search)]
 
 
 @given(
@@ -76,9 +76,9 @@ def test_an_edit_voids_the_approval_and_a_stale_or_stray_one_is_refused(clinic):
     }
     assert rows["Rectum"].volume_cc - rows["Rectum"].reviewed_cc == pytest.approx(np.pi * 13**2 * 3 / 1000, rel=0.1)
     clinic.take(rtstruct(case.cbct, organ_contours(HEIGHTS[2:-12])))  # back from the planning system
-    assert listed(clinic) == [("PHANTOM-1", Standing.UNDER_WAY)]  # until its dose has followed the approval
+    assert listed(clinic) == [("PHANTOM-1", Priority.UNDER_WAY)]  # until its dose has followed the approval
     clinic.work()
-    assert listed(clinic) == [("PHANTOM-1", Standing.WITHIN_LEVELS)]
+    assert listed(clinic) == [("PHANTOM-1", Priority.WITHIN_LEVELS)]
     assert_refused(
         interfraction("report", "NOBODY", "--out", clinic.home.path / "r.pdf", "--home", clinic.home.path), "No patient"
     )
@@ -103,7 +103,7 @@ def test_a_lasting_change_is_found_whatever_order_the_days_come_in(clinic):
         ),
     ]
     assert ["outline" in [f["code"] for f in scan["findings"]] for scan in scans] == [True, True, True, False]
-    assert listed(clinic) == [("PHANTOM-1", Standing.ACTION)]
+    assert listed(clinic) == [("PHANTOM-1", Priority.ACTION)]
 
 
 def test_held_and_missing_scans_rank_above_good_ones(clinic):
@@ -115,12 +115,12 @@ def test_held_and_missing_scans_rank_above_good_ones(clinic):
         else:
             clinic.take(record(plan, f"{date.today() - timedelta(days_ago):%Y%m%d}", 3))
     clinic.take(*cbct_series(ct_series(PatientID="PLANLESS")))
-    assert listed(clinic, "good 100%") == [("GOOD", Standing.UNDER_WAY)]
+    assert listed(clinic, "good 100%") == [("GOOD", Priority.UNDER_WAY)]
     clinic.work()
     assert listed(clinic) == [
-        ("PLANLESS", Standing.HELD),
-        ("UNSCANNED", Standing.NO_SCAN),
-        ("STALLED", Standing.NO_SCAN),
-        ("GOOD", Standing.WITHIN_LEVELS),
+        ("PLANLESS", Priority.HELD),
+        ("UNSCANNED", Priority.NO_SCAN),
+        ("STALLED", Priority.NO_SCAN),
+        ("GOOD", Priority.WITHIN_LEVELS),
     ]
     assert listed(clinic, "_") == []

@@ -8,15 +8,16 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
-from interfraction.db import deliveries, views
+from interfraction.clinic.export import queue
+from interfraction.clinic.export.folder import export_folder
+from interfraction.clinic.export.sending import deliver_due, export_to
+from interfraction.clinic.review.reviewing import approve, withdraw
+from interfraction.db import views
 from interfraction.db.models import DEMO_PREFIX
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtstruct import read_rtstruct
-from interfraction.dicom_node.export.folder import export_folder
-from interfraction.dicom_node.export.sending import deliver_due, export_to
-from interfraction.dicom_node.reviewing import approve, withdraw
 from interfraction.errors import InputError
-from interfraction.pipeline.folders import Folder
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtstruct import read_rtstruct
+from interfraction.formats.folders import Folder
 from interfraction.qa.metrics import volume_and_centroid
 from tests.kit.certificates import authority, tls_settings
 from tests.kit.clinic import Clinic
@@ -28,7 +29,7 @@ from tests.kit.programs import assert_refused, dciodvfy_errors, eventually, inte
 
 @pytest.fixture(autouse=True)
 def _no_pause(monkeypatch):
-    monkeypatch.setattr(deliveries, "FIRST_PAUSE", timedelta(milliseconds=300))
+    monkeypatch.setattr(queue, "FIRST_PAUSE", timedelta(milliseconds=300))
 
 
 def contoured(path, settings="", case=None):
@@ -46,7 +47,7 @@ def delivered(clinic):
 
 
 def retried(clinic):
-    eventually(lambda: deliveries.peers_owed(clinic.database))
+    eventually(lambda: queue.peers_owed(clinic.database))
     return deliver_due(clinic.database, "aria")
 
 
@@ -90,7 +91,7 @@ def test_a_peer_that_keeps_refusing_is_given_up_with_its_reason(tmp_path, monkey
     with Orthanc(tmp_path / "orthanc", DicomAlwaysAllowStore=False) as orthanc:
         clinic, scan = contoured(tmp_path / "home", orthanc.settings())
         assert export_to(clinic.database, scan, "aria", "Physicist").state == "queued"
-        monkeypatch.setattr(deliveries, "GIVE_UP_AFTER", timedelta(0))
+        monkeypatch.setattr(queue, "GIVE_UP_AFTER", timedelta(0))
         assert not retried(clinic)
     with clinic.database.read() as session:
         ((peer, what, reason),) = views.troubles(session, clinic.home)

@@ -15,13 +15,13 @@ from pydicom import uid
 from pynetdicom import AE, evt
 from pynetdicom.dsutils import create_file_meta, encode_file_meta
 
-from interfraction.dicom import files, slices
-from interfraction.dicom import rtstruct as structure_sets
-from interfraction.dicom_node import association, gate
-from interfraction.dicom_node.archive import waiting
+from interfraction.db.file_store import waiting
+from interfraction.dicom_node import association, listener
 from interfraction.dicom_node.messages import Command
 from interfraction.dicom_node.scp import listen
 from interfraction.errors import InputError, SettingsError
+from interfraction.formats.dicom import files, slices
+from interfraction.formats.dicom import rtstruct as structure_sets
 from tests.kit.certificates import authority, tls_settings
 from tests.kit.clinic import Clinic
 from tests.kit.objects import Case, ct_series, encoded, write
@@ -112,18 +112,18 @@ def test_missing_certificates_are_named(tmp_path):
 
 @pytest.mark.parametrize("stage", ["silent", "half a request", "half a PDU"])
 def test_more_stalled_peers_than_there_is_room_for_block_nobody(node, stage, monkeypatch):
-    monkeypatch.setattr(gate, "IDLE_AFTER_SECONDS", 0.0)
+    monkeypatch.setattr(listener, "IDLE_AFTER_SECONDS", 0.0)
     request = association_request(node.port)
     said = {"silent": b"", "half a request": request[:30], "half a PDU": request + HALF_A_PDU}[stage]
     with ExitStack() as stack:
-        for _ in range(gate.MOST_ASSOCIATIONS + 10):
+        for _ in range(listener.MOST_ASSOCIATIONS + 10):
             stack.enter_context(socket.create_connection(("127.0.0.1", node.port))).sendall(said)
         assert status_of_storing(node.port) == 0
 
 
 def test_busy_associations_keep_their_place_and_one_more_is_told_to_come_back(node, monkeypatch):
-    monkeypatch.setattr(gate, "MOST_ASSOCIATIONS", 2)
-    monkeypatch.setattr(gate, "IDLE_AFTER_SECONDS", 60.0)
+    monkeypatch.setattr(listener, "MOST_ASSOCIATIONS", 2)
+    monkeypatch.setattr(listener, "IDLE_AFTER_SECONDS", 60.0)
     first, second, third = (associate(node.port) for _ in range(3))
     assert (third.is_rejected, third.acceptor.primitive.result_str) == (True, "Rejected Transient")
     for opened in (first, second):
@@ -132,7 +132,7 @@ def test_busy_associations_keep_their_place_and_one_more_is_told_to_come_back(no
 
 
 def test_a_stalled_peer_is_dropped(node, monkeypatch):
-    monkeypatch.setattr(gate, "STALLED_AFTER_SECONDS", 0.2)
+    monkeypatch.setattr(listener, "STALLED_AFTER_SECONDS", 0.2)
     with socket.create_connection(("127.0.0.1", node.port)) as connection:
         connection.sendall(association_request(node.port) + HALF_A_PDU)
         assert is_closed(connection)
@@ -214,9 +214,11 @@ def test_what_is_kept_is_what_was_sent_even_in_the_smallest_pdus(node):
 def test_four_senders_at_once_lose_nothing_even_with_an_association_for_each_image(node, tmp_path):
     cases = [Case(ct_series(PatientID=f"LINAC-{k}")) for k in range(4)]
     folders = [write(case.plan_objects + case.cbct, tmp_path / str(k)) for k, case in enumerate(cases)]
-    parcels = [[folder] for folder in folders[:3]] + [list(folders[3].iterdir())]
+    contents = [[folder] for folder in folders[:3]] + [list(folders[3].iterdir())]
     with ThreadPoolExecutor(4) as pool:
-        sending = [pool.submit(lambda paths: [storescu(node.port, path) for path in paths], paths) for paths in parcels]
+        sending = [
+            pool.submit(lambda paths: [storescu(node.port, path) for path in paths], paths) for paths in contents
+        ]
         eventually(lambda: node.catalogue() or all(sender.done() for sender in sending))
         assert all(sender.result() for sender in sending)
     node.go_quiet()

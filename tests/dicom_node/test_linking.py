@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 import pytest
 
-from interfraction.db import views, work
+from interfraction.clinic.contouring import claims
+from interfraction.clinic.contouring.run import FractionRun
+from interfraction.clinic.review.resolving import resolve
+from interfraction.clinic.trends import days_of
+from interfraction.db import views
 from interfraction.db.models import Course, Plan, Scan
-from interfraction.db.trends import days_of
-from interfraction.dicom_node.resolving import resolve
-from interfraction.flows.fraction_run import FractionRun
 from tests.kit.objects import (
     FAR_AWAY,
     HEIGHTS,
@@ -41,9 +42,9 @@ def unlinked(ct, **options):
 def test_any_order_of_arrival_ends_the_same(clinic, seed):
     ct = ct_series()
     rs, cbct = rtstruct(ct), unlinked(ct, to_phantom=FAR_AWAY)
-    parcels = [ct[:15], ct[15:], [rs], [rtplan(rs)], cbct[::2], cbct[1::2], [reg(ct, cbct, FAR_AWAY)]]
-    for parcel in random.Random(seed).sample(parcels, len(parcels)):
-        clinic.take(*parcel)
+    contents = [ct[:15], ct[15:], [rs], [rtplan(rs)], cbct[::2], cbct[1::2], [reg(ct, cbct, FAR_AWAY)]]
+    for content in random.Random(seed).sample(contents, len(contents)):
+        clinic.take(*content)
     (scan,) = clinic.work()
     assert (scan["state"], scan["match"], scan["fraction"], scan["site"]) == ("done", "reg", 1, "pelvis")
 
@@ -162,10 +163,10 @@ def test_only_reviewed_contours_give_accuracy(clinic, truth_first):
 def test_a_run_that_lost_its_claim_stores_nothing(clinic, monkeypatch):
     case = Case()
     clinic.take(*case.plan_objects, *case.cbct)
-    (scan_id,) = work.take_owed(clinic.database)
-    stalled = FractionRun(clinic.database, work.claim(clinic.database, scan_id))
-    assert (work.claim(clinic.database, scan_id), work.take_owed(clinic.database)) == (None, [])
-    monkeypatch.setattr(work, "DEAD_AFTER", timedelta(0))
+    (scan_id,) = claims.take_owed(clinic.database)
+    stalled = FractionRun(clinic.database, claims.claim(clinic.database, scan_id))
+    assert (claims.claim(clinic.database, scan_id), claims.take_owed(clinic.database)) == (None, [])
+    monkeypatch.setattr(claims, "DEAD_AFTER", timedelta(0))
     finished = clinic.work()
     assert not all(map(stalled.attempt, stalled.steps))
     assert (clinic.status(), len(list(clinic.home.results.iterdir()))) == (finished, 1)
@@ -174,12 +175,12 @@ def test_a_run_that_lost_its_claim_stores_nothing(clinic, monkeypatch):
 def test_a_scan_that_keeps_killing_its_worker_fails(clinic, monkeypatch):
     case = Case()
     clinic.take(*case.plan_objects, *case.cbct)
-    monkeypatch.setattr(work, "DEAD_AFTER", timedelta(0))
-    while owed := work.take_owed(clinic.database):
-        work.claim(clinic.database, *owed)
+    monkeypatch.setattr(claims, "DEAD_AFTER", timedelta(0))
+    while owed := claims.take_owed(clinic.database):
+        claims.claim(clinic.database, *owed)
     with clinic.database.read() as session:
         scan = session.query(Scan).one()
-        assert (scan.state, scan.attempts) == ("failed", work.MOST_ATTEMPTS)
+        assert (scan.state, scan.attempts) == ("failed", claims.MOST_ATTEMPTS)
 
 
 def test_a_person_settles_an_ambiguous_plan_and_organ(clinic):

@@ -4,11 +4,11 @@ from datetime import date, timedelta
 import pytest
 from pynetdicom import AE, evt
 
+from interfraction.clinic.export.sending import export_to
+from interfraction.clinic.intake.pulling import node_listening, pull_on_treatment, pull_patient
 from interfraction.db import pulls, views
-from interfraction.dicom.header import KINDS
-from interfraction.dicom_node.export.sending import export_to
-from interfraction.dicom_node.pulling import node_listening, pull_on_treatment, pull_patient
 from interfraction.errors import InputError, PeerError
+from interfraction.formats.dicom.header import KINDS
 from tests.kit.clinic import Clinic
 from tests.kit.objects import Case, cbct_series, ct_series, record, rtplan
 from tests.kit.orthanc import Orthanc

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from interfraction.clinic.linking.fractions import course_numbers
 from interfraction.db import views
-from interfraction.dicom.rtrecord import Record
-from interfraction.dicom_node.linking.fractions import course_numbers
+from interfraction.formats.dicom.rtrecord import TreatmentRecord
 from tests.kit.objects import Case, cbct_series, record, reference, rtplan
 from tests.kit.programs import interfraction
 
@@ -68,7 +68,7 @@ def test_a_record_joins_the_scans_that_name_its_plan_and_no_other_patient_or_pla
 )
 def test_a_course_is_numbered_across_its_plans(days, expected):
     records = [
-        Record(f"2026-03-{k + 10}", word[0], 1, int(word[1]) or None, None)
+        TreatmentRecord(f"2026-03-{k + 10}", word[0], 1, int(word[1]) or None, None)
         for k, day in enumerate(days)
         for word in day.split()
     ]
@@ -76,5 +76,5 @@ def test_a_course_is_numbered_across_its_plans(days, expected):
 
 
 def test_a_replan_for_the_rest_of_the_course_keeps_its_end():
-    records = [Record("2026-03-10", "A", 1, 12, 20), Record("2026-03-11", "B", 1, 1, 8)]
+    records = [TreatmentRecord("2026-03-10", "A", 1, 12, 20), TreatmentRecord("2026-03-11", "B", 1, 1, 8)]
     assert [numbers for _, numbers in course_numbers(records)] == [(12, 20), (13, 20)]

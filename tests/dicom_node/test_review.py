@@ -6,9 +6,9 @@ import numpy as np
 import pydicom
 import pytest
 
+from interfraction.clinic.review.resolving import resolve
+from interfraction.clinic.review.reviewing import approve, remark_on, versions_of, withdraw
 from interfraction.db import views
-from interfraction.dicom_node.resolving import resolve
-from interfraction.dicom_node.reviewing import approve, remark_on, versions_of, withdraw
 from interfraction.errors import InputError
 from interfraction.protocols import load_protocols
 from tests.kit.objects import HEIGHTS, Case, cbct_series, contour, ct_series, reg, rtstruct, under_new_uids
@@ -94,9 +94,9 @@ def test_a_person_vouches_for_a_new_linac_and_a_changed_name(clinic):
     case = Case()
     cbct = cbct_series(case.ct, False, ManufacturerModelName="Next Year's", PatientName="Married^Asymmetric")
     clinic.take(*case.plan_objects, *cbct, reg(case.ct, cbct, np.eye(4)))
-    settle = partial(interfraction, "resolve", clinic.status()[0]["scan"], "--home", clinic.home.path)
-    assert "patient name differs" in settle("--cbct").stdout
-    assert "is queued" in settle("--same-patient").stdout
+    reconcile = partial(interfraction, "resolve", clinic.status()[0]["scan"], "--home", clinic.home.path)
+    assert "patient name differs" in reconcile("--cbct").stdout
+    assert "is queued" in reconcile("--same-patient").stdout
     assert clinic.work()[0]["state"] == "done"
 
 

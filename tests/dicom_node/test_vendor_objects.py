@@ -2,8 +2,8 @@
 
 import pytest
 
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtdose import read_rtdose
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtdose import read_rtdose
 from tests.kit.programs import run
 from tests.kit.rows import all_rows
 

@@ -9,15 +9,15 @@ import pydicom
 import pytest
 from scipy import ndimage
 
+from interfraction.clinic.dose_tracking.goals import rows_of, set_goals
+from interfraction.clinic.export.folder import export_folder
+from interfraction.clinic.review.reviewing import decide
 from interfraction.db import views
-from interfraction.db.goals import rows_of, set_goals
 from interfraction.db.models import Choice
-from interfraction.dicom.beams import paths_of
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtdose import read_rtdose
-from interfraction.dicom_node.export.folder import export_folder
-from interfraction.dicom_node.reviewing import decide
 from interfraction.errors import InputError
+from interfraction.formats.dicom.beams import paths_of
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtdose import read_rtdose
 from interfraction.protocols import load_protocols
 from tests.kit.objects import (
     HEIGHTS,

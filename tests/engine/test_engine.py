@@ -16,13 +16,13 @@ from interfraction.imaging.structures import Structure
 from interfraction.imaging.trace import trace
 from interfraction.qa.metrics import compare
 from interfraction.registration.checks import assess, judge, unfold
+from interfraction.registration.correction import with_plan_as_guide
 from interfraction.registration.deformable import Registration
-from interfraction.registration.match import Source, settle_match
-from interfraction.registration.planned import Planned, Tissue
-from interfraction.registration.rigid import Detail
-from interfraction.registration.trust import with_plan_as_guide
-from interfraction.registration.working import Working, WorkingCbct
-from interfraction.segmentation.propagate import Shape, carry
+from interfraction.registration.match import MatchSource, choose_match
+from interfraction.registration.planned import PlanningImages, Tissue
+from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
+from interfraction.registration.rigid import HighPassImage
+from interfraction.segmentation.propagate import Shape, propagate
 from interfraction.simulation.days import another_day, generate_patient, with_gas
 from interfraction.simulation.scanners import Imager, scan_cbct, scan_ct
 from interfraction.synthesis.plan_guided import find_changes, synthesise
@@ -48,7 +48,7 @@ def course(site="pelvis"):
 
 
 def register(cbct, ct, start, tissues, stiffness):
-    registration = Registration(cbct, Planned(ct, tissues, stiffness), start)
+    registration = Registration(cbct, PlanningImages(ct, tissues, stiffness), start)
     return registration.finish(registration.rough())
 
 
@@ -59,8 +59,8 @@ def outline(share, grid):
 @cache
 def prepared(device):
     _, ct, _, cbct = course()
-    planned = Working.of_planning_ct(ct, torch.device(device))
-    return planned, with_plan_as_guide(WorkingCbct.of(cbct, torch.device(device)), planned, MATCH)
+    planned = PreprocessedImage.of_planning_ct(ct, torch.device(device))
+    return planned, with_plan_as_guide(PreprocessedCbct.of(cbct, torch.device(device)), planned, MATCH)
 
 
 @cache
@@ -73,13 +73,15 @@ def deformed(device):
     start = Deformation.none(MATCH, cbct.grid.with_spacing(4), ct.hu.device)
     deformation, corrected_hu = register(cbct, ct, start, tissues, 1.0)
     planes = SCAN.to_mm([(0, 0, k) for k in range(SCAN.shape[0])])
-    contours = {name: carry(shape, deformation, cbct.field_of_view, planes).structure for name, shape in shapes.items()}
+    contours = {
+        name: propagate(shape, deformation, cbct.field_of_view, planes).structure for name, shape in shapes.items()
+    }
     return deformation, corrected_hu, contours
 
 
 def match(device="cpu", given=None):
     ct, cbct = prepared(device)
-    return settle_match(Detail.of(cbct), Detail.of(ct), given)
+    return choose_match(HighPassImage.of(cbct), HighPassImage.of(ct), given)
 
 
 def shifted(*shift_mm):
@@ -92,25 +94,25 @@ def shifted(*shift_mm):
 def test_the_match_is_found_from_images_40_cm_apart(device):
     found = match(device)
     error = transform_points(found.matrix, SCAN.corners_mm) - transform_points(MATCH, SCAN.corners_mm)
-    assert (found.source, found.findings) == (Source.IMAGES, ())
+    assert (found.source, found.findings) == (MatchSource.IMAGES, ())
     assert np.linalg.norm(error, axis=1).max() < 2
 
 
 def test_a_treatment_match_off_the_bones_is_kept_and_reported():
-    found = match(given=(shifted(0, 8, 14), Source.REG))
+    found = match(given=(shifted(0, 8, 14), MatchSource.REG))
     assert np.array_equal(found.matrix, shifted(0, 8, 14))
     assert [finding.code for finding in found.findings] == ["match_off_bone"]
 
 
 def test_an_impossible_treatment_match_is_replaced_and_reported():
-    found = match(given=(shifted(0, 0, 90), Source.FRAME))
-    assert (found.source, [finding.code for finding in found.findings]) == (Source.IMAGES, ["match_rejected"])
+    found = match(given=(shifted(0, 0, 90), MatchSource.FRAME))
+    assert (found.source, [finding.code for finding in found.findings]) == (MatchSource.IMAGES, ["match_rejected"])
 
 
 def test_other_anatomy_is_refused():
-    abdomen = Detail.of(WorkingCbct.of(course("pancreas")[3], CPU))
+    abdomen = HighPassImage.of(PreprocessedCbct.of(course("pancreas")[3], CPU))
     with pytest.raises(InputError, match="anatomy does not match"):
-        settle_match(abdomen, Detail.of(prepared("cpu")[0]), (MATCH, Source.REG))
+        choose_match(abdomen, HighPassImage.of(prepared("cpu")[0]), (MATCH, MatchSource.REG))
 
 
 @on_each_device
@@ -151,7 +153,7 @@ def test_the_synthetic_ct_has_true_hu_todays_gas_and_the_whole_body(device):
 
 def findings_for(deformation):
     ct, cbct = prepared("cpu")
-    return [finding.message for finding in judge(assess(*unfold(deformation), cbct, Detail.of(cbct), ct))]
+    return [finding.message for finding in judge(assess(*unfold(deformation), cbct, HighPassImage.of(cbct), ct))]
 
 
 def test_a_sound_registration_has_no_finding_and_a_small_fold_is_mended():
@@ -183,7 +185,7 @@ def test_a_dark_fading_rim_does_not_carve_the_outline_and_the_couch_is_the_scans
     hu = (scan.array + 1000) * fade - 1000
     hu[:, 3:5, 45:60] = 0
     scan = Volume(hu.astype(np.int16), SCAN)
-    cbct = with_plan_as_guide(WorkingCbct.of(scan, CPU), ct, MATCH)
+    cbct = with_plan_as_guide(PreprocessedCbct.of(scan, CPU), ct, MATCH)
     deformation, corrected_hu = register(cbct, ct, Deformation.none(MATCH, cbct.grid.with_spacing(4), CPU), [], 1.0)
     sct = synthesise(scan, cbct, planning_ct, ct.grid, deformation, find_changes(cbct, corrected_hu, ct, deformation))
     fat = resample(today.hu, today.grid, SCAN.moved(MATCH)).numpy() > -150

@@ -11,19 +11,21 @@ from pathlib import Path
 import psutil
 import torch
 
-from interfraction.db import Database, doses, views, work
+from interfraction.clinic.contouring import claims
+from interfraction.clinic.contouring.run import FractionRun
+from interfraction.clinic.dose_tracking import schedule
+from interfraction.clinic.dose_tracking.run import work_off
+from interfraction.clinic.intake.importing import import_files
+from interfraction.clinic.intake.indexer import Indexer
+from interfraction.clinic.linking import reconcile
+from interfraction.clinic.status import statuses
+from interfraction.db import Database, views
 from interfraction.db.columns import now
+from interfraction.db.file_store import waiting
 from interfraction.db.models import Patient
-from interfraction.db.status import statuses
-from interfraction.dicom.files import find_files
-from interfraction.dicom.header import KINDS
-from interfraction.dicom_node.archive import waiting
-from interfraction.dicom_node.clerk import Clerk
-from interfraction.dicom_node.importing import import_files
-from interfraction.dicom_node.linking import settle
 from interfraction.dicom_node.scu import send
-from interfraction.flows.dose_run import work_off
-from interfraction.flows.fraction_run import FractionRun
+from interfraction.formats.dicom.files import find_files
+from interfraction.formats.dicom.header import KINDS
 from interfraction.pipeline.standalone import contour_folder
 from interfraction.protocols import load_protocols
 from interfraction.settings import Home, Peer
@@ -68,7 +70,7 @@ class Clinic:
         send(self.home, Peer(ae_title="INTERFRACTION", host="127.0.0.1", port=self.port), objects, KINDS)
 
     def catalogue(self):
-        eventually(lambda: Clerk(self.database).tick() or not waiting(self.home))
+        eventually(lambda: Indexer(self.database).tick() or not waiting(self.home))
 
     def go_quiet(self):
         """Catalogue the inbox, and settle as if nothing had come for a long while."""
@@ -76,14 +78,14 @@ class Clinic:
         with self.database.read() as session:
             patients = [patient.id for patient in session.query(Patient)]
         for patient in patients:
-            settle(self.database, patient, Clerk(self.database).protocols, now() + timedelta(hours=1))
+            reconcile(self.database, patient, Indexer(self.database).protocols, now() + timedelta(hours=1))
 
     def work(self):
-        for scan_id in work.take_owed(self.database):
-            run = FractionRun(self.database, work.claim(self.database, scan_id))
+        for scan_id in claims.take_owed(self.database):
+            run = FractionRun(self.database, claims.claim(self.database, scan_id))
             all(map(run.attempt, run.steps))
         self.go_quiet()
-        for course_id in doses.courses_owed(self.database):
+        for course_id in schedule.courses_owed(self.database):
             work_off(self.database, course_id)
         return self.status()
 

@@ -4,11 +4,11 @@ from functools import partial
 
 import torch
 
+from interfraction.learning.cohort import for_site
+from interfraction.learning.dicom_cohort import dicom_sources
+from interfraction.learning.fitting import Options, fit
 from interfraction.protocols import load_protocols
 from interfraction.settings import Node
-from interfraction.studies.cohort import for_site
-from interfraction.studies.dicom_cohort import dicom_sources
-from interfraction.studies.fitting import Options, fit
 from tests.kit.objects import HEIGHTS, cbct_series, ct_series, rtstruct, write
 from tests.kit.phantom import SPHERES, organ_contours, phantom_hu, sphere_contours
 

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import SimpleITK as sitk
 
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtstruct import read_rtstruct
 from interfraction.dose.dvh import dvh_of
 from interfraction.dose.samples import samples_of
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtstruct import read_rtstruct
 from interfraction.imaging.grid import Grid, Volume
 from interfraction.pipeline.dvh_files import dvh_table
 

@@ -37,10 +37,10 @@ def against_plan(day, sct):
     from scipy import ndimage
     from skimage.morphology import convex_hull_image
 
+    from interfraction.formats.folders import Folder
     from interfraction.imaging.body import body_of
     from interfraction.imaging.field_of_view import find_field_of_view
     from interfraction.imaging.resample import regrid
-    from interfraction.pipeline.folders import Folder
 
     cbct, made, planned = (Folder.read(path).series().volume for path in (day / "cbct", sct, day.parent / "plan"))
     grid, cpu = made.grid.with_spacing((2, 2, 3)), torch.device("cpu")

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from interfraction.db import views
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtstruct import read_rtstruct
 from interfraction.dicom_node.scp import listen
 from interfraction.dose import goals
-from interfraction.pipeline.folders import Folder
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtstruct import read_rtstruct
+from interfraction.formats.folders import Folder
 from interfraction.qa.metrics import volume_and_centroid
 from tests.kit.clinic import Clinic, contour
 from tests.kit.programs import run

@@ -2,7 +2,8 @@
 
 from sqlalchemy import select
 
-from interfraction.db import accuracy, deliveries, pulls, views
+from interfraction.clinic.export import queue
+from interfraction.db import accuracy, pulls, views
 from interfraction.db.columns import Base
 from tests.kit.objects import Case, ct_series, record, rtdose, rtplan, rtstruct
 
@@ -14,7 +15,7 @@ def treat(clinic, **identity):
     clinic.take(rtstruct(case.cbct), reviewed_by="Physicist")
     scan = clinic.work()[-1]
     with clinic.database.write() as session:
-        deliveries.queue(session, views.find_scan(session, scan["scan"]), "aria", "Physicist")
+        queue.queue(session, views.find_scan(session, scan["scan"]), "aria", "Physicist")
     pulls.note_listing(clinic.database, pulls.ensure_patient(clinic.database, scan["patient_id"]), "1.2.3", {"1.2.3.4"})
     return clinic.status()
 

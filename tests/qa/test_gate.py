@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from interfraction.qa.gate import Gain, judge_candidate
+from interfraction.qa.acceptance import Gain, judge_candidate
 
 NOISE = np.array([-0.004, 0.002, 0.0, 0.003, -0.001])
 

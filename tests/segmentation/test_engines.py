@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from interfraction.dicom.files import read_file
-from interfraction.dicom.rtstruct import read_rtstruct
 from interfraction.errors import InputError, SettingsError
+from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.rtstruct import read_rtstruct
+from interfraction.formats.folders import Folder
 from interfraction.pipeline.engines import Engine, Method, engine_of, site_engines
-from interfraction.pipeline.folders import Folder
 from interfraction.pipeline.standalone import contour_by_model, contour_folder
 from interfraction.protocols import load_protocols
 from interfraction.qa.metrics import volume_and_centroid

@@ -8,20 +8,21 @@ import numpy as np
 import pytest
 import torch
 
-from interfraction.db import personal, work
-from interfraction.db.erase import erase_patient
-from interfraction.db.model_views import listing
-from interfraction.dicom_node.reviewing import withdraw
+from interfraction.clinic import patient_models
+from interfraction.clinic.contouring import claims
+from interfraction.clinic.erase import erase_patient
+from interfraction.clinic.model_listing import listing
+from interfraction.clinic.review.reviewing import withdraw
 from interfraction.errors import InputError
+from interfraction.formats.folders import Folder
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Grid
 from interfraction.imaging.resample import lattice, tensor
+from interfraction.learning import training_jobs
 from interfraction.pipeline.engines import Engine, engine_of
-from interfraction.pipeline.folders import Folder
 from interfraction.pipeline.standalone import contour_folder
 from interfraction.protocols import load_protocols
-from interfraction.segmentation.personal import recipe_for, start_from
-from interfraction.studies import lessons
+from interfraction.segmentation.patient_specific import recipe_for, start_from
 from interfraction.training.bundles import read_bundle
 from tests.kit.clinic import Clinic
 from tests.kit.cohort import CPU
@@ -44,7 +45,7 @@ class Ball:
     radius: float
     label, is_vetted = "ball", False
 
-    def chances(self, scan, cbct, rigid, grid):
+    def probabilities(self, scan, cbct, rigid, grid):
         away = lattice(grid.shape, tensor(grid.affine, CPU)) - tensor(CENTRE, CPU)[:, None, None, None]
         return {"Bladder": (0.5 + (self.radius - away.norm(dim=0)) / 3).clamp(0, 1)}
 
@@ -69,7 +70,7 @@ def test_a_sites_model_steers_a_bladder_that_registration_loses_and_the_syntheti
     cbct = day_of(plan[0], 28, FAINT)[0]
     organs, flagged = run(tmp_path, plan, cbct, Engine())
     assert (organs["Bladder"]["volume_cc"] < 0.6 * cc(28), flagged) == (True, ["Bladder"])
-    organs, _ = run(tmp_path, plan, cbct, Engine(advisers=(VettedBall(28),)))
+    organs, _ = run(tmp_path, plan, cbct, Engine(priors=(VettedBall(28),)))
     assert organs["Bladder"]["volume_cc"] == pytest.approx(cc(28), rel=0.15)
     assert organs["Prostate"]["volume_cc"] == pytest.approx(VOLUMES_CC["Prostate"], rel=0.08)
     assert synthetic_hu(tmp_path, (0, -22, 0)) == pytest.approx(10, abs=25)
@@ -85,9 +86,7 @@ def test_contrast_given_for_planning_reaches_neither_the_contour_nor_the_synthet
 def test_advice_that_the_images_contradict_is_dropped_and_lowers_the_confidence(tmp_path):
     plan = plan_of("P", 25)
     cbct = day_of(plan[0], 27)[0]
-    (right, unflagged), (wrong, _) = (
-        run(tmp_path, plan, cbct, Engine(advisers=(Ball(radius),))) for radius in (27, 12)
-    )
+    (right, unflagged), (wrong, _) = (run(tmp_path, plan, cbct, Engine(priors=(Ball(radius),))) for radius in (27, 12))
     assert (wrong["Bladder"]["volume_cc"], unflagged) == (pytest.approx(cc(27), rel=0.06), [])
     assert wrong["Bladder"]["confidence"] < right["Bladder"]["confidence"]
 
@@ -133,8 +132,8 @@ def test_reviews_teach_a_model_how_its_patient_is_drawn_and_it_serves_no_other(t
 
 
 def learn(clinic):
-    while owed := personal.next_owed(clinic.database):
-        assert lessons.take_lesson(clinic.database, owed)
+    while owed := patient_models.next_owed(clinic.database):
+        assert training_jobs.run_training_job(clinic.database, owed)
     return {model["reviews"]: model for model in listing(clinic.database)["personal"]}
 
 
@@ -158,7 +157,7 @@ def test_a_scan_takes_the_best_model_that_is_ready_and_a_withdrawn_review_teache
 
     assert list(learn(clinic)) == [0]
     erase_patient(clinic.database, "P", "Physicist")
-    assert not [*clinic.home.personal_models.iterdir(), *clinic.home.training.rglob("*.*")]
+    assert not [*clinic.home.patient_models.iterdir(), *clinic.home.training.rglob("*.*")]
 
 
 def test_a_damaged_model_holds_no_scan(tmp_path):
@@ -172,9 +171,9 @@ def test_a_damaged_model_holds_no_scan(tmp_path):
 
 def test_training_stands_still_while_a_scan_waits(tmp_path, monkeypatch):
     clinic, ct, waits = Clinic(tmp_path / "home"), ct_series(), []
-    monkeypatch.setattr(lessons.time, "sleep", lambda _: waits.append(len(waits) < 2 or clinic.work()))
-    lessons.yielding(clinic.database)("Training", 0.5)
+    monkeypatch.setattr(training_jobs.time, "sleep", lambda _: waits.append(len(waits) < 2 or clinic.work()))
+    training_jobs.yielding(clinic.database)("Training", 0.5)
     assert not waits
     clinic.take(*ct, rtstruct(ct), *cbct_series(ct))
-    lessons.yielding(clinic.database)("Training", 0.5)
-    assert (len(waits), work.is_busy(clinic.database)) == (3, False)
+    training_jobs.yielding(clinic.database)("Training", 0.5)
+    assert (len(waits), claims.is_busy(clinic.database)) == (3, False)

@@ -44,11 +44,13 @@ def test_roi_alignment_reads_each_cells_own_place(stride):
 def test_masks_are_averaged_by_score_and_a_poor_one_is_dropped():
     regions = torch.tensor([[[0, 0, 0], [1, 1, 2]], [[0, 0, 1], [1, 1, 3]], [[0, 0, 2], [1, 1, 4]]])
     logits = [torch.tensor([[pair]]).logit() for pair in ((0.9, 0.9), (0.2, 0.7), (0.99, 0.99))]
-    score = consolidate(Masks(regions, logits, torch.tensor([0.9, 0.8, 0.3]).logit()), chances := torch.zeros(1, 1, 4))
-    assert chances.flatten().tolist() == pytest.approx([0.9, (0.81 + 0.16) / 1.7, 0.7, 0], abs=1e-5)
+    score = consolidate(
+        Masks(regions, logits, torch.tensor([0.9, 0.8, 0.3]).logit()), probabilities := torch.zeros(1, 1, 4)
+    )
+    assert probabilities.flatten().tolist() == pytest.approx([0.9, (0.81 + 0.16) / 1.7, 0.7, 0], abs=1e-5)
     assert float(score) == pytest.approx((0.81 + 0.64) / 1.7)
-    score = consolidate(Masks(regions[:1], logits[:1], torch.tensor([-50.0])), chances.zero_())
-    assert (float(chances.max()), float(score)) == pytest.approx((0.9, 0), abs=1e-4)
+    score = consolidate(Masks(regions[:1], logits[:1], torch.tensor([-50.0])), probabilities.zero_())
+    assert (float(probabilities.max()), float(score)) == pytest.approx((0.9, 0), abs=1e-4)
 
 
 def batch(design, device, present=3):

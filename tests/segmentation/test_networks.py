@@ -61,7 +61,7 @@ def test_fast_inference_agrees_with_the_plain_network(preset, device):
     for _ in range(20 * (preset != "paper")):  # so that normalisation has something to fold in
         network(design.channels(hu[None]))
     expected = network.eval()(design.channels(hu[None]))[0].softmax(0)
-    found = Runner(design, 3, network.state_dict(), torch.device(device)).chances(hu.to(device)).cpu()
+    found = Runner(design, 3, network.state_dict(), torch.device(device)).probabilities(hu.to(device)).cpu()
     assert (found - expected).abs().mean() < 0.005
     assert (found - expected.flip(-1)).abs().mean() > 0.005
 

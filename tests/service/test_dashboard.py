@@ -14,11 +14,12 @@ from pypdf import PdfReader
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from interfraction.db import candidates, model_views
+from interfraction.clinic import model_listing
+from interfraction.clinic.accounts import add_user, change_user
+from interfraction.clinic.review.reviewing import decide
 from interfraction.db.access_models import Access
-from interfraction.db.accounts import add_user, change_user
 from interfraction.db.models import Choice
-from interfraction.dicom_node.reviewing import decide
+from interfraction.learning import candidates
 from tests.kit.browsing import PASSWORD, choose, paint, sign_in
 from tests.kit.clinic import Dashboard
 from tests.kit.objects import HEIGHTS, Case, ct_series, rtdose, rtplan, rtstruct
@@ -191,7 +192,7 @@ def test_an_admin_promotes_rolls_back_and_adds_an_account(site, page):
     page.get_by_role("button", name="Promote").click()
     page.get_by_role("button", name="Roll back").click()
     expect(page.get_by_text("is withdrawn")).to_be_visible()
-    (model,) = model_views.listing(site.database)["site"]
+    (model,) = model_listing.listing(site.database)["site"]
     assert (model["promoted_by"], model["rolled_back_by"]) == ("admin", "admin")
     page.get_by_role("link", name="Account").click()
     page.get_by_role("textbox", name="Name", exact=True).fill("New Colleague")

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from interfraction.clinic.accounts import add_user
 from interfraction.db.access_models import Access
-from interfraction.db.accounts import add_user
-from interfraction.dicom.rtstruct import read_rtstruct
+from interfraction.formats.dicom.rtstruct import read_rtstruct
 from tests.kit.browsing import PASSWORD, choose, paint, sign_in
 from tests.kit.clinic import Service
 from tests.kit.objects import Case, cbct_series, ct_series
@@ -70,8 +70,8 @@ def walk(page, service, tps):
     page.get_by_role("link", name="QA").click()
     expect(page.locator(".st-key-bland-altman-cc .point")).to_have_count(1)
     page.get_by_role("link", name="Audit").click()
-    for deed in ("Viewed", "Corrected", "Approved", "Decided", "Exported"):
-        expect(rows.filter(has_text="EMPTIED").filter(has_text=deed).first).to_contain_text("physicist")
+    for action in ("Viewed", "Corrected", "Approved", "Decided", "Exported"):
+        expect(rows.filter(has_text="EMPTIED").filter(has_text=action).first).to_contain_text("physicist")
 
     page.get_by_role("link", name="Worklist").click()
     page.get_by_role("link", name="STEADY").click()  # a normal fraction takes two clicks

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import httpx
 
-from interfraction.db.model_views import listing
-from interfraction.dicom_node.reviewing import approve
+from interfraction.clinic.model_listing import listing
+from interfraction.clinic.review.reviewing import approve
+from interfraction.learning.retraining import is_kept_out, retrain
 from interfraction.protocols import load_protocols
-from interfraction.studies.retraining import is_kept_out, retrain
 from tests.kit.clinic import Service
 from tests.kit.filling import FAINT, contours, day_of, plan_of
 from tests.kit.objects import rtstruct

@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from interfraction.errors import InputError
+from interfraction.formats.folders import Folder
 from interfraction.pipeline.engines import engine_of
-from interfraction.pipeline.folders import Folder
 from interfraction.pipeline.standalone import contour_by_model, contour_folder
 from interfraction.protocols import load_protocols
 from tests.kit.clinic import Service

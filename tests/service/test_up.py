@@ -9,7 +9,7 @@ import httpx
 import psutil
 from playwright.sync_api import expect
 
-from interfraction.db.worklist import Standing, View, worklist
+from interfraction.clinic.worklist import Priority, View, worklist
 from tests.kit.objects import Case, cbct_series, ct_series, rtstruct, write
 from tests.kit.phantom import phantom_hu
 from tests.kit.programs import eventually, interfraction, is_listening, run, storescu
@@ -29,8 +29,8 @@ def test_from_c_store_to_the_worklist_with_no_other_program(service):
     assert datetime.fromisoformat(scan["contoured_at"]).tzinfo
     assert Path(scan["rtstruct"]).is_file()
     with service.database.read() as session:
-        assert [(item.patient_id, item.standing) for item in worklist(session, View.OPEN)] == [
-            ("SECRET-1", Standing.WITHIN_LEVELS)
+        assert [(item.patient_id, item.priority) for item in worklist(session, View.OPEN)] == [
+            ("SECRET-1", Priority.WITHIN_LEVELS)
         ]
 
 

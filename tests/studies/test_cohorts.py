@@ -7,16 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from interfraction.errors import InputError
-from interfraction.pipeline.nifti import read_nifti
+from interfraction.formats.nifti import read_nifti
+from interfraction.learning.cohort import ContouredScan, for_site
+from interfraction.learning.dicom_cohort import dicom_sources
+from interfraction.learning.fitting import hold_out
+from interfraction.learning.nifti_cohort import nifti_sources
+from interfraction.learning.reviewed_cohort import reviewed_sources
 from interfraction.protocols import load_protocols
 from interfraction.qa.metrics import volume_and_centroid
 from interfraction.settings import Node
-from interfraction.studies.cohort import Source, for_site
 from interfraction.studies.design import Setting, make_folds
-from interfraction.studies.dicom_cohort import dicom_sources
-from interfraction.studies.fitting import hold_out
-from interfraction.studies.nifti_cohort import nifti_sources
-from interfraction.studies.reviewed_cohort import reviewed_sources
 from tests.kit.clinic import contour
 from tests.kit.cohort import PELVIS, contoured
 from tests.kit.objects import Case, cbct_series, ct_series, rtstruct, write
@@ -86,7 +86,7 @@ def test_an_nnunet_folder_in_ras_gives_the_same_place_in_the_patient(tmp_path):
 
 
 def source(patient, is_cbct, number, organs=("Bladder",)):
-    return Source(str(patient), is_cbct, organs, f"{patient}-{is_cbct}-{number}", "", None)
+    return ContouredScan(str(patient), is_cbct, organs, f"{patient}-{is_cbct}-{number}", "", None)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), min_size=3, max_size=25), st.integers(0, 99))

@@ -7,9 +7,9 @@ from torch import nn
 
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import Grid, Volume
+from interfraction.learning.dicom_cohort import dicom_pairs
 from interfraction.protocols import load_protocols
 from interfraction.settings import Node
-from interfraction.studies.dicom_cohort import dicom_pairs
 from interfraction.synthesis.cyclegan import Synthesiser
 from interfraction.synthesis.learning import cyclegan_objectives
 from interfraction.synthesis.pairs import Pair

@@ -6,8 +6,8 @@ import torch
 
 from interfraction.imaging.grid import Grid, Volume
 from interfraction.imaging.resample import tensor
-from interfraction.qa.image_quality import Edges, likeness
-from interfraction.registration.working import WorkingCbct
+from interfraction.qa.image_quality import Edges, image_metrics
+from interfraction.registration.preprocessing import PreprocessedCbct
 from interfraction.synthesis.fidelity import fidelity, judge_fidelity
 from tests.kit.cohort import CPU
 from tests.kit.phantom import phantom_hu
@@ -23,7 +23,7 @@ def points(grid):
 def shaded_and_noisy():
     density = (phantom_hu(points(GRID)) + 1000) * (0.8 + 0.001 * points(GRID)[..., 1])
     noisy = density * np.random.default_rng(0).normal(1, 0.015, GRID.shape) - 1000
-    return WorkingCbct.of(Volume(noisy.astype(np.int16), GRID), CPU)
+    return PreprocessedCbct.of(Volume(noisy.astype(np.int16), GRID), CPU)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,6 @@ def test_the_shift_of_a_spheres_edge_is_measured_whatever_its_contrast(growth_mm
 def test_an_offset_within_the_region_gives_its_error_and_psnr():
     hu = phantom_hu(points(GRID))
     body = hu > -500
-    found = likeness(hu + np.where(body, 40, 500), hu, body)
+    found = image_metrics(hu + np.where(body, 40, 500), hu, body)
     assert (found.mae_hu, found.psnr_db) == pytest.approx((40, 20 * np.log10(4000 / 40)))
-    assert found.ssim < likeness(hu, hu, body).ssim == pytest.approx(1)
+    assert found.ssim < image_metrics(hu, hu, body).ssim == pytest.approx(1)

@@ -1,0 +1,63 @@
+"""Commands that save, bring back and delete what is stored."""
+
+import getpass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from interfraction.cli.common import HomeOption, PatientArgument, open_database, plain, progress_bar
+from interfraction.errors import InputError
+
+app = typer.Typer()
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(help="A new zip file.")], home: HomeOption = None) -> None:
+    """Save the database, archive, results, models and settings. The services may be running."""
+    from interfraction.clinic.backup import back_up
+
+    with progress_bar() as bar:
+        count, lost = back_up(open_database(home, must_exist=True), file, bar.track)
+    print(f"{count} files saved in {file}.")
+    if lost:
+        raise InputError(f"{len(lost)} stored files or folders are lost, and so not in the backup; one is {lost[0]}.")
+
+
+@app.command()
+def restore(file: Annotated[Path, typer.Argument(help="A file made by `backup`.")], home: HomeOption = None) -> None:
+    """Bring a backup back into a home that holds no patients."""
+    from interfraction.clinic import backup
+    from interfraction.settings import Home
+
+    place = Home(home)
+    with progress_bar() as bar:
+        with_settings = backup.restore(file, place, bar.track)
+    kept = "" if with_settings else f" Its own settings are kept; the backup's are in {backup.OLD_SETTINGS}."
+    print(f"Restored into {place.path}.{kept}")
+
+
+@app.command()
+def delete(
+    patient_id: PatientArgument,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask first.")] = False,
+    home: HomeOption = None,
+) -> None:
+    """Delete a patient whole: every object, result and row."""
+    from interfraction.clinic.erase import erase_patient
+    from interfraction.clinic.intake.indexer import empty_inbox
+    from interfraction.db.file_store import sweep
+    from interfraction.db.views import find_patient
+
+    database = open_database(home)
+    sweep(database.home)
+    empty_inbox(database)
+    with database.read() as session:
+        patient = find_patient(session, patient_id)
+        question = (
+            f"Delete {plain(patient.name)} ({plain(patient_id)}) and their {len(patient.series)} series for good?"
+        )
+    if not yes:
+        typer.confirm(question, abort=True)
+    count = erase_patient(database, patient_id, getpass.getuser())
+    print(f"Deleted, with {count} objects. Earlier backups still hold the patient.")

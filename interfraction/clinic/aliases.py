@@ -1,0 +1,50 @@
+"""Structure names that people have mapped to organs. They apply to plans that come later, never to a running course."""
+
+from collections.abc import Mapping, Sequence
+
+from sqlalchemy import delete, select
+
+from interfraction.db import Session
+from interfraction.db.audit import AuditAction, record
+from interfraction.db.database import Database
+from interfraction.db.models import Alias, StoredStructureSet
+from interfraction.errors import InputError
+from interfraction.protocols import Protocol, match_structures
+from interfraction.protocols.matching import candidates
+
+
+def all_aliases(session: Session) -> Sequence[Alias]:
+    return session.scalars(select(Alias).order_by(Alias.site, Alias.organ, Alias.name)).all()
+
+
+def remember(session: Session, protocol: Protocol, names: Sequence[str], choices: Mapping[str, str]) -> None:
+    for organ, name in choices.items():
+        session.execute(delete(Alias).filter_by(site=protocol.site, name=name))
+        rivals = [other for other in candidates(protocol, names).get(organ, []) if other != name]
+        session.add(Alias(site=protocol.site, name=name, organ=organ, rivals=rivals))
+
+
+def forget(database: Database, alias_id: int, by: str) -> None:
+    with database.write() as session:
+        if alias := session.get(Alias, alias_id):
+            record(session, by, AuditAction.FORGOT, detail=f"Of {alias.organ}")
+            session.delete(alias)
+
+
+def remembered(session: Session, contours: StoredStructureSet, protocols: Sequence[Protocol]) -> dict[str, str]:
+    """The choices for a new plan. An alias beats only the rivals that a person has seen it beside."""
+    drawn = [(row.name, row.kind) for row in contours.contours]
+    names, known = [name for name, _ in drawn], all_aliases(session)
+    for protocol in protocols:
+        own = [alias for alias in known if alias.site == protocol.site and alias.name in names]
+        choices, found = dict[str, str](), candidates(protocol, names)
+        for organ in {alias.organ for alias in own}:
+            field = {*found.get(organ, ()), *(alias.name for alias in own if alias.organ == organ)}
+            winners = [alias.name for alias in own if alias.organ == organ and field <= {alias.name, *alias.rivals}]
+            choices |= {organ: winners[0]} if len(winners) == 1 else {}
+        try:
+            if choices and match_structures(drawn, protocols, choices)[0] is protocol:
+                return choices
+        except InputError:
+            continue
+    return {}

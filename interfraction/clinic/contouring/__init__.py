@@ -1,0 +1,1 @@
+"""A queued scan is claimed, taken through the pipeline and stored here."""

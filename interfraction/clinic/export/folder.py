@@ -1,0 +1,93 @@
+"""Deliveries to a folder, as DICOM RT, DICOM SEG or NIfTI."""
+
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import numpy as np
+
+from interfraction.clinic.export import queue
+from interfraction.clinic.export.content import ExportContent
+from interfraction.clinic.export.placing import regridded
+from interfraction.db import Database
+from interfraction.db.audit import AuditAction, record
+from interfraction.db.models import Export
+from interfraction.db.views import find_scan
+from interfraction.errors import InputError
+from interfraction.formats.dicom.writing import save
+from interfraction.formats.layout import RTSTRUCT, SCT, label_for
+from interfraction.imaging.grid import AIR_HU, Volume
+from interfraction.imaging.raster import mask_of
+from interfraction.protocols.matching import unique_name
+
+
+def export_folder(database: Database, scan_id: int, out: Path, formats: Iterable[str], by: str) -> Export:
+    """Write into a new or empty folder, so that nothing is replaced and no two exports mix."""
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise InputError(f"{out} is not an empty folder; choose another --out.")
+    with database.read() as session:
+        scan = find_scan(session, scan_id)
+        delivery, content = queue.draft(scan, str(out.resolve()), by), ExportContent(database.home, scan)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
+        for name in dict.fromkeys(formats):
+            WRITERS[name](content, Path(scratch))
+        for path in Path(scratch).iterdir():
+            path.rename(out / path.name)
+    with database.write() as session:
+        queue.mark_sent(delivery, ())
+        session.add(delivery)
+        record(session, by, AuditAction.EXPORTED, find_scan(session, scan_id), f"{content.label}, as files")
+    return delivery
+
+
+def _write_dicom(content: ExportContent, out: Path) -> None:
+    save(content.rtstruct_on(content.cbct), out / RTSTRUCT)
+    save(content.rtstruct_on(content.sct), out / "RS-sct.dcm")
+    shutil.copytree(content.sct_files[0].parent, out / SCT)
+
+
+def _write_dose(content: ExportContent, out: Path) -> None:
+    if content.accumulated is None:
+        raise InputError("The scan has no accumulated dose yet; `interfraction status --json` says why.")
+    save(content.accumulated.rtdose(), out / "RD-accumulated.dcm")
+
+
+def _write_seg(content: ExportContent, out: Path) -> None:
+    from interfraction.formats.dicom.write_seg import build_seg
+
+    label = "Unapproved" if content.label == label_for(()) else content.label
+    save(build_seg(content.structures_on(content.cbct), content.cbct, label, content.is_automatic), out / "SEG.dcm")
+
+
+def _write_nifti(content: ExportContent, out: Path) -> None:
+    from interfraction.formats.nifti import write_nifti
+
+    series, cbct = content.cbct, content.cbct.volume
+    axes = cbct.grid.affine[:3, :3] / cbct.grid.spacing_mm
+    if not np.allclose(axes.T @ axes, np.eye(3), atol=1e-4):  # NIfTI's readers take no tilted gantry
+        series, cbct = content.sct, regridded(cbct, content.sct.volume.grid, AIR_HU)
+    write_nifti(cbct, out / "cbct.nii.gz")
+    write_nifti(content.sct.volume, out / "sct.nii.gz")
+    (out / "structures").mkdir()
+    listed, taken = {}, set[str]()
+    for structure in content.structures_on(series):
+        file = None
+        if structure.contours:
+            stem = unique_name(re.sub(r"[^A-Za-z0-9]+", "_", structure.name).strip("_") or "ROI", taken)
+            file = f"structures/{stem}.nii.gz"
+            write_nifti(Volume(mask_of(structure, cbct.grid).on(cbct.grid), cbct.grid), out / file)
+        listed[structure.name] = {"file": file, "note": structure.note}
+    about = {"label": content.label, "origin": content.origin, "approved_by": content.approved_by, "structures": listed}
+    (out / "structures.json").write_text(json.dumps(about, indent=1))
+
+
+WRITERS: dict[str, Callable[[ExportContent, Path], None]] = {
+    "dicom": _write_dicom,
+    "dose": _write_dose,
+    "seg": _write_seg,
+    "nifti": _write_nifti,
+}

@@ -1,0 +1,134 @@
+"""Entering objects in the database."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from interfraction.clinic.intake.describe import Described, describe
+from interfraction.db import Database, Session, catalogue
+from interfraction.db.audit import AuditAction, record
+from interfraction.db.columns import now
+from interfraction.db.contours import contour_row
+from interfraction.db.file_store import file_away
+from interfraction.db.models import Origin, Patient, Series, StoredObject, StoredStructureSet
+from interfraction.formats.dicom.header import Header, ObjectKind
+from interfraction.formats.dicom.rtstruct import RtStruct
+
+
+def enter(database: Database, batch: Sequence[tuple[Path, Described]], reviewed_by: str | None = None) -> set[int]:
+    """Archive and catalogue files that are on the disk, then remove them. Safe to repeat after a crash.
+
+    Returns the patients whose links must be worked out again.
+    """
+    with database.write() as session:
+        file_away(database.home, [(path, described.digest) for path, described in batch])
+        entries = _Entries(session)
+        for _, described in batch:
+            stored = catalogue.object_by_digest(session, described.digest) or entries.add(described)
+            if reviewed_by and described.rtstruct and (structure_set := catalogue.set_of_object(session, stored)):
+                structure_set.reviewed_by, structure_set.reviewed_at = reviewed_by, now()
+                record(session, reviewed_by, AuditAction.APPROVED, stored.patient, "An imported structure set")
+            if stored.patient:
+                entries.touch(stored.patient)
+        touched = {patient.id for patient in entries.touched}
+    for path, _ in batch:
+        path.unlink(missing_ok=True)
+    return touched
+
+
+def reread_outdated(database: Database) -> set[int]:
+    """Read again the objects from which an earlier release took less, and return their patients."""
+    patients = set[int]()
+    while True:
+        with database.write() as session:
+            batch = catalogue.outdated_objects(session, 20)
+            for stored in batch:
+                stored.outdated = False
+                with suppress(FileNotFoundError):
+                    _fill_in(stored, describe(database.home.object_path(stored.digest).read_bytes()))
+                if stored.patient:
+                    stored.patient.reconcile_at = now()
+                    patients.add(stored.patient.id)
+        if not batch:
+            return patients
+
+
+def _fill_in(stored: StoredObject, described: Described) -> None:
+    stored.kind = described.header.kind if described.header else ObjectKind.OTHER
+    stored.details = {"damaged": True} if described.damage else described.details
+    stored.set_aside = described.damage or described.unused
+
+
+class _Entries:
+    """New rows for one batch, in which most objects share their patient and series."""
+
+    def __init__(self, session: Session) -> None:
+        self.session, self.moment = session, now()
+        self.touched: set[Patient] = set()
+        self._patients: dict[str, Patient] = {}
+        self._series: dict[tuple[str, str], Series] = {}
+
+    def touch(self, patient: Patient) -> None:
+        patient.reconcile_at = self.moment
+        self.touched.add(patient)
+
+    def add(self, described: Described) -> StoredObject:
+        header = described.header
+        # A header that was cut before its series may also have been cut within its patient ID.
+        known = header if header and (header.series_uid or not described.damage) else None
+        stored = StoredObject(
+            digest=described.digest,
+            patient=self._patient(known) if known else None,
+            series=self._series_of(known) if known and known.kind is ObjectKind.CT and not known.is_ours else None,
+            uid=header.uid if header else "",
+            received_at=self.moment,
+        )
+        _fill_in(stored, described)
+        self.session.add(stored)
+        if described.rtstruct and stored.patient:
+            self.session.add(_structure_set(described.rtstruct, stored, stored.patient))
+        return stored
+
+    def _patient(self, header: Header) -> Patient:
+        dicom_id = header.identity.patient_id
+        if dicom_id not in self._patients:
+            patient = catalogue.patient_by_id(self.session, dicom_id) or Patient(dicom_id=dicom_id, name="")
+            patient.name = patient.name or header.identity.name
+            self.session.add(patient)
+            self.session.flush()
+            self._patients[dicom_id] = patient
+        return self._patients[dicom_id]
+
+    def _series_of(self, header: Header) -> Series:
+        key, patient = (header.identity.patient_id, header.series_uid), self._patient(header)
+        if key not in self._series:
+            namesakes = catalogue.series_by_uid(self.session, header.series_uid)
+            series = next((item for item in namesakes if item.patient is patient), None) or Series(
+                patient_id=patient.id,
+                uid=header.series_uid,
+                patient_name=header.identity.name,
+                birth_date=header.identity.birth_date,
+                model=header.model,
+                station=header.station,
+                acquired_at=header.made_at,
+            )
+            series.dismissed = False
+            self.session.add(series)
+            for item in (series, *namesakes):
+                item.received_at, item.receiving = self.moment, True
+            for item in namesakes:
+                self.touch(item.patient)
+            self._series[key] = series
+        return self._series[key]
+
+
+def _structure_set(rtstruct: RtStruct, stored: StoredObject, patient: Patient) -> StoredStructureSet:
+    return StoredStructureSet(
+        patient_id=patient.id,
+        source=stored,
+        origin=Origin.RECEIVED,
+        author=" ".join(dict.fromkeys(filter(None, (rtstruct.header.manufacturer, rtstruct.header.model)))),
+        label=rtstruct.label,
+        digest=rtstruct.structures.digest,
+        contours=[contour_row(structure) for structure in rtstruct.structures.contoured],
+    )

@@ -1,0 +1,61 @@
+"""Taking files in as the node would."""
+
+import tempfile
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from interfraction.clinic.intake.catalogue import enter, reread_outdated
+from interfraction.clinic.intake.describe import Described, describe
+from interfraction.clinic.linking import reconcile
+from interfraction.db import Database
+from interfraction.db.file_store import write_whole
+from interfraction.errors import InputError, NotDicomError
+from interfraction.formats.dicom.files import read_bytes
+from interfraction.protocols import load_protocols
+
+BATCH = 100
+
+
+@dataclass
+class Imported:
+    stored: int = 0
+    set_aside: int = 0
+    not_dicom: int = 0
+    refused: list[str] = field(default_factory=list)  # each names a file and its fault
+
+
+def import_files(database: Database, files: Iterable[Path], reviewed_by: str | None = None) -> Imported:
+    """Store and link all that can be. One bad file stops no other."""
+    protocols = load_protocols(database.home.protocols).values()
+    outcome, patients = Imported(), reread_outdated(database)
+    all_sent: set[str] = set()
+    batch: list[tuple[Path, Described]] = []
+    # Beside the inbox and not in it, where a running node would take the files for its own.
+    with tempfile.TemporaryDirectory(dir=database.home.run) as scratch:
+        for number, path in enumerate(files):
+            try:
+                content = read_bytes(path)
+            except NotDicomError:
+                outcome.not_dicom += 1
+                continue
+            except (InputError, OSError) as error:
+                outcome.refused.append(f"{path}: {error.strerror if isinstance(error, OSError) else error}")
+                continue
+            described = describe(content)
+            if described.damage:
+                outcome.refused.append(f"{path}: {described.damage}")
+            elif described.unused:
+                outcome.set_aside += 1
+            else:
+                outcome.stored += 1
+            if described.header:
+                all_sent.add(described.header.series_uid)
+            batch.append((write_whole(Path(scratch), str(number), content), described))
+            if len(batch) == BATCH:
+                patients |= enter(database, batch, reviewed_by)
+                batch.clear()
+        patients |= enter(database, batch, reviewed_by)
+    for patient_id in sorted(patients):
+        reconcile(database, patient_id, protocols, None, all_sent)
+    return outcome

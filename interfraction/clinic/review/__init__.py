@@ -1,0 +1,1 @@
+"""People approve, correct and decide on contours here, and answer held scans."""

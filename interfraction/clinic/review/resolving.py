@@ -1,0 +1,85 @@
+"""A person's answer to a held or failed scan."""
+
+import getpass
+from collections.abc import Mapping
+
+from interfraction.clinic import aliases
+from interfraction.clinic.linking import reconcile
+from interfraction.clinic.linking.evidence import frozen, identity_of
+from interfraction.db import Database, Session, catalogue
+from interfraction.db.audit import AuditAction, record
+from interfraction.db.models import Plan, Scan, Series, State
+from interfraction.db.views import find_scan
+from interfraction.errors import InputError
+from interfraction.formats.dicom.slices import SAME_POSITION_MM, Slice, heights_mm
+from interfraction.protocols import load_protocols, match_structures
+
+
+def plans_for(scan: Scan) -> list[Plan]:
+    return [plan for course in scan.series.patient.courses for plan in course.plans]
+
+
+def resolve(
+    database: Database,
+    scan_id: int,
+    plan_id: int | None = None,
+    organs: Mapping[str, str] | None = None,
+    *,
+    by: str = "",
+    remember: bool = False,
+    dismiss: bool = False,
+    is_cbct: bool = False,
+    same_patient: bool = False,
+    keep_latest: bool = False,
+) -> None:
+    """Record the answer, and look at the scan afresh: a failed one is queued again."""
+    protocols = list(load_protocols(database.home.protocols).values())
+    with database.write() as session:
+        scan = find_scan(session, scan_id)
+        if plan_id is not None:
+            chosen = [plan for plan in plans_for(scan) if plan.id == plan_id]
+            if not chosen:
+                raise InputError(f"This patient has no plan {plan_id}; `interfraction resolve {scan_id}` lists them.")
+            scan.plan, scan.plan_is_chosen = chosen[0], True
+        if organs:
+            if scan.plan is None:
+                raise InputError("The scan has no plan yet; choose one with --plan.")
+            choices = scan.plan.organ_choices | dict(organs)
+            drawn = [(row.name, row.kind) for row in scan.plan.structure_set.contours]
+            protocol = match_structures(drawn, protocols, choices)[0]
+            if remember:
+                aliases.remember(session, protocol, [name for name, _ in drawn], organs)
+            scan.plan.organ_choices = choices
+        if dismiss and scan.results:
+            raise InputError("The scan has been contoured, so it cannot be dismissed.")
+        scan.series.dismissed = dismiss
+        scan.series.is_cbct |= is_cbct
+        scan.same_patient |= same_patient
+        spoilt = [s for s in (scan.series, scan.plan and scan.plan.series) if keep_latest and s and s.problem]
+        for series in spoilt:
+            _keep_latest(session, series)
+        answers = {"plan chosen": plan_id, f"named {', '.join(organs or ())}": organs, "dismissed": dismiss}
+        answers |= {"is a CBCT": is_cbct, "same patient": same_patient, "latest slices kept": keep_latest}
+        detail = "; ".join(words for words, given in answers.items() if given) or "run again"
+        record(session, by or getpass.getuser(), AuditAction.RESOLVED, scan, detail[0].upper() + detail[1:])
+        if scan.state in (State.HELD, State.FAILED):
+            scan.inputs = None
+        if scan.result and scan.result.dose and scan.result.dose.problem:
+            scan.result.dose.made = None
+        patient_id = scan.series.patient_id
+    reconcile(database, patient_id, protocols, None, {series.uid for series in spoilt})
+
+
+def _keep_latest(session: Session, series: Series) -> None:
+    """Set aside every slice that a later one has replaced, under the same UID or in the same place."""
+    usable = [stored for stored in catalogue.slices_of(session, series) if not stored.set_aside][::-1]
+    if not usable:
+        return
+    heights = heights_mm([Slice(**frozen(stored.details["slice"])) for stored in usable])
+    uids = set[str]()
+    for k, stored in enumerate(usable):
+        if stored.uid in uids or (abs(heights[:k] - heights[k]) <= SAME_POSITION_MM).any():
+            stored.set_aside = "A slice that a person chose to replace with one sent later."
+        uids.add(stored.uid)
+    latest = identity_of(usable[0])
+    series.patient_name, series.birth_date, series.receiving = latest.name, latest.birth_date, True

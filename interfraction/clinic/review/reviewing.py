@@ -1,0 +1,187 @@
+"""The versions of a scan's contours, and a person's approval of one."""
+
+import getpass
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from interfraction.clinic.accounts import checked_name
+from interfraction.clinic.export import queue
+from interfraction.clinic.linking import reconcile
+from interfraction.clinic.review.accuracy import SAME_CONTOUR_DICE
+from interfraction.db import Database, Session
+from interfraction.db.audit import AuditAction, record
+from interfraction.db.columns import now
+from interfraction.db.contours import CORRECTED, REJECTED, grid_of_series, set_row, structures_of
+from interfraction.db.models import Choice, Decision, Origin, Scan, StoredStructureSet
+from interfraction.db.views import find_scan
+from interfraction.errors import InputError
+from interfraction.imaging.raster import mask_of
+from interfraction.protocols import Protocol, Role, load_protocols
+from interfraction.qa.metrics import overlap
+from interfraction.qa.pairing import by_organ
+
+COPIED_DICE = 0.97  # with the planning contours, in every organ: only the grid differs
+LONGEST_NOTE = 2000
+DIFFERS = "Differs from the automatic contours"
+
+
+@dataclass(frozen=True)
+class Version:
+    number: int
+    contours: StoredStructureSet
+    is_approved: bool
+    is_superseded: bool  # made by a run whose inputs have since changed
+
+
+def versions_of(scan: Scan) -> list[Version]:
+    """Oldest first. The same contours sent twice are one version."""
+    truth, current = scan.series.truth, scan.result and scan.result.automatic
+    received = [item for item in scan.series.structure_sets if item.origin in (Origin.RECEIVED, Origin.EDITED)]
+    distinct: dict[object, StoredStructureSet] = {}
+    for item in sorted(
+        [*(result.automatic for result in scan.results if result.inputs), *received], key=lambda item: item.id
+    ):
+        key = item.digest if item.origin == Origin.RECEIVED else item.id
+        if key not in distinct or item is truth:
+            distinct[key] = item
+    return [
+        Version(number, item, item is truth, item not in received and item is not current)
+        for number, item in enumerate(distinct.values(), start=1)
+    ]
+
+
+def remark_on(version: Version, scan: Scan, protocols: Sequence[Protocol]) -> str:
+    """How a version stands to our contours, and whether it is only the plan's, which linacs send with their scans."""
+    result = scan.result
+    if version.contours.origin == Origin.EDITED:
+        marked = {
+            note: [row.name for row in version.contours.contours if note in row.note] for note in (CORRECTED, REJECTED)
+        }
+        return " ".join(f"{note}: {', '.join(names)}." for note, names in marked.items() if names)
+    if version.contours.origin == Origin.ENGINE or result is None:
+        return "Superseded." if version.is_superseded else ""
+    organs, grid = (
+        [row.organ for row in result.changes if row.role not in (Role.BODY, Role.AID)],
+        grid_of_series(scan.series),
+    )
+    try:
+        drawn = by_organ(structures_of(version.contours), protocols)
+        masks = {name: mask_of(drawn[name], grid) for name in organs if name in drawn}
+    except InputError as error:
+        return str(error)
+
+    def dice_with(other: StoredStructureSet) -> dict[str, float]:
+        shared = [item for item in structures_of(other) if item.name in masks and item.contours]
+        return {item.name: overlap(masks[item.name], mask_of(item, grid))[0] or 0 for item in shared}
+
+    ours, planned = dice_with(result.automatic), dice_with(result.placed)
+    changed = [name for name, dice in ours.items() if dice < SAME_CONTOUR_DICE]
+    if not ours:
+        return "Shares no organ with the automatic contours."
+    if changed and min(planned.values(), default=0) >= max(COPIED_DICE, min(ours.values())):
+        return "Looks like a copy of the planning contours."
+    return f"{DIFFERS} in {', '.join(changed)}." if changed else "As the automatic contours."
+
+
+def revision_of(scan: Scan) -> str:
+    """Changes whenever anything does that a review rests on."""
+    sets = [(item.id, item.reviewed_at and item.reviewed_at.timestamp()) for item in scan.series.structure_sets]
+    return repr((scan.state, sets, [(item.id, item.void) for item in scan.decisions]))
+
+
+@contextmanager
+def changing(database: Database, scan_id: int, seen: str | None) -> Iterator[tuple[Session, Scan]]:
+    """One transaction on a scan, refused if it has changed since the revision that the reviewer saw."""
+    with database.write() as session:
+        scan = find_scan(session, scan_id)
+        if seen not in (None, revision_of(scan)):
+            raise InputError("This scan has changed since you opened it, so nothing was saved. Look at it again.")
+        yield session, scan
+        scan.series.patient.reconcile_at, patient_id = now(), scan.series.patient_id
+    reconcile(database, patient_id, load_protocols(database.home.protocols).values(), None)
+
+
+def choose_version(scan: Scan, number: int | None) -> Version:
+    """With no number, there must be only one."""
+    if scan.result is None:
+        raise InputError(f"Scan {scan.id} is {scan.state}, so there is nothing to approve yet.")
+    versions = versions_of(scan)
+    if number is None and len(versions) > 1:
+        raise InputError(f"Scan {scan.id} has {len(versions)} versions of its contours; choose one with --version.")
+    if number is not None and not 1 <= number <= len(versions):
+        raise InputError(f"Scan {scan.id} has no version {number}; `interfraction review {scan.id}` lists them.")
+    chosen = versions[(number or 1) - 1]
+    if chosen.is_superseded:
+        raise InputError(f"Version {chosen.number} is superseded: the scan has been contoured again since.")
+    return chosen
+
+
+def approve(
+    database: Database,
+    scan_id: int,
+    by: str,
+    number: int | None = None,
+    *,
+    rejected: Collection[str] = (),
+    decision: tuple[Choice, str] | None = None,
+    seen: str | None = None,
+) -> None:
+    """Make a version the truth for its scan, in place of any other. Rejected organs are left out of it."""
+    by = checked_name(by)
+    with changing(database, scan_id, seen) as (session, scan):
+        version = choose_version(scan, number)
+        contours = _without(rejected, version.contours, scan, by) if rejected else version.contours
+        unapprove(scan)
+        contours.reviewed_by, contours.reviewed_at = by, now()
+        session.flush()
+        less = f", rejecting {', '.join(rejected)}" if rejected else ""
+        record(session, by, AuditAction.APPROVED, scan, f"Version {version.number}{less}")
+        queue.queue_automatic(session, database.home.settings, scan, "approved", by)
+        if decision:
+            _decide(session, scan, by, *decision)
+
+
+def decide(database: Database, scan_id: int, by: str, choice: Choice, note: str, seen: str | None = None) -> None:
+    with changing(database, scan_id, seen) as (session, scan):
+        if scan.result is None:
+            raise InputError(f"Scan {scan_id} is {scan.state}, so there is nothing to decide on yet.")
+        _decide(session, scan, checked_name(by), choice, note)
+
+
+def withdraw(database: Database, scan_id: int, by: str = "", seen: str | None = None) -> list[str]:
+    """Leave the scan with no truth. Returns the destinations that already have the contours as approved."""
+    with changing(database, scan_id, seen) as (session, scan):
+        if scan.series.truth is None:
+            raise InputError(f"Scan {scan_id} has no approved contours.")
+        record(session, by or getpass.getuser(), AuditAction.WITHDREW, scan)
+        return unapprove(scan)
+
+
+def unapprove(scan: Scan) -> list[str]:
+    """Void the approval and the decision. Returns the destinations that already have the contours as approved."""
+    truth = scan.series.truth
+    for item in scan.series.structure_sets:
+        item.reviewed_by = item.reviewed_at = None
+    scan.reopen()
+    sent = (item for item in scan.deliveries if item.sent_at and item.approved and item.structure_set is truth)
+    return sorted({item.destination for item in sent})
+
+
+def _decide(session: Session, scan: Scan, by: str, choice: Choice, note: str) -> None:
+    if len(note) > LONGEST_NOTE or "\0" in note:
+        raise InputError(f"A note is text of at most {LONGEST_NOTE} characters.")
+    scan.reopen()
+    scan.decisions.append(Decision(choice=choice, note=note.strip(), decided_by=by))
+    record(session, by, AuditAction.DECIDED, scan, choice.capitalize())
+
+
+def _without(rejected: Collection[str], contours: StoredStructureSet, scan: Scan, by: str) -> StoredStructureSet:
+    drawn = structures_of(contours)
+    if strays := sorted(set(rejected) - {item.name for item in drawn}):
+        raise InputError(f"That version has no structure {strays[0]!r}.")
+    drawn = [replace(item, contours=(), note=REJECTED) if item.name in rejected else item for item in drawn]
+    if not any(item.contours for item in drawn):
+        raise InputError("Every structure is rejected, so there is nothing to approve; record a decision alone.")
+    scan.series.structure_sets.append(made := set_row(scan.series, Origin.EDITED, by, "Reviewed", drawn))
+    return made

@@ -1,0 +1,133 @@
+"""Signing in by password, link or identity provider. Each way returns a cookie's token, or None."""
+
+import hashlib
+import secrets
+from datetime import timedelta
+from functools import cache
+
+from argon2.exceptions import VerificationError
+from sqlalchemy import delete, select
+from sqlalchemy.orm import joinedload
+
+from interfraction.clinic.accounts import FIRST_ACCOUNT, HASHER, all_users, typed, user_named
+from interfraction.db import Session
+from interfraction.db.access_models import Access, SignIn, User
+from interfraction.db.audit import AuditAction, record
+from interfraction.db.columns import now
+from interfraction.db.database import Database
+from interfraction.errors import InputError
+
+LIFETIME, LINK_LIFETIME = timedelta(hours=12), timedelta(hours=24)
+FREE_ATTEMPTS, FIRST_LOCK, LONGEST_LOCK = 5, timedelta(seconds=30), timedelta(minutes=15)
+
+
+def signed_in(database: Database, token: str | None) -> SignIn | None:
+    with database.read() as session:
+        return _find(session, token or "", is_link=False)
+
+
+def check_password(database: Database, name: str, password: str) -> bool:
+    """An attempt is counted before it is checked, so that many at once gain nothing. Every refusal looks alike."""
+    with database.write() as session:
+        user, known = user_named(session, name), None
+        if user and not user.disabled and not (user.locked_until and user.locked_until > now()):
+            known, user.failures = user.password_hash, user.failures + 1
+            if user.failures >= FREE_ATTEMPTS:
+                user.locked_until = now() + min(FIRST_LOCK * 2 ** min(user.failures - FREE_ATTEMPTS, 9), LONGEST_LOCK)
+    try:
+        is_right = HASHER.verify(known or _decoy(), typed(password)) and known is not None
+    except VerificationError:
+        is_right = False
+    with database.write() as session:
+        if is_right and (user := user_named(session, name)):
+            user.failures, user.locked_until = 0, None
+        else:  # an unknown name is not kept: it may be a password in the wrong box
+            record(session, user.name if user else "(unknown)", AuditAction.REFUSED)
+    return is_right
+
+
+def by_password(database: Database, name: str, password: str) -> str | None:
+    if not check_password(database, name, password):
+        return None
+    with database.write() as session:
+        return _admit(session, user_named(session, name), "password")
+
+
+def by_link(database: Database, token: str) -> str | None:
+    with database.write() as session:
+        link = _find(session, token, is_link=True)
+        return _admit(session, link.user if link else None, "link")
+
+
+def by_oidc(database: Database, name: str, subject: str) -> str | None:
+    """A name can pass to another person at the provider; the subject cannot."""
+    with database.write() as session:
+        user = user_named(session, name)
+        if user is None or not user.by_oidc or user.disabled or user.subject not in (None, subject):
+            record(session, user.name if user else "(unknown)", AuditAction.REFUSED, detail="By the identity provider")
+            return None
+        user.subject = subject
+        return _admit(session, user, "the identity provider")
+
+
+def sign_out(database: Database, token: str | None) -> None:
+    with database.write() as session:
+        if found := _find(session, token or "", is_link=False):
+            record(session, found.user.name, AuditAction.SIGNED_OUT)
+            session.delete(found)
+
+
+def link_for(database: Database, name: str, by: str) -> str:
+    """An address that signs in as an account, until it expires or the account gets a new password."""
+    with database.write() as session:
+        if (user := user_named(session, name)) is None or user.disabled:
+            raise InputError(f"There is no enabled account {name!r}; `interfraction users list` lists them.")
+        record(session, by, AuditAction.ACCOUNT, detail=f"{user.name}: sign-in link")
+        return _link(database, user)
+
+
+def start_link(database: Database, always: bool = False) -> str:
+    """The dashboard's address. Until there is an administrator of the clinic's own, it signs in."""
+    with database.write() as session:
+        first = user_named(session, FIRST_ACCOUNT)
+        if first:
+            first.void_links()
+        usable = [user for user in all_users(session) if (user.password_hash or user.by_oidc) and not user.disabled]
+        if any(user.may(Access.ADMIN) for user in usable) and not always:
+            return database.home.settings.dashboard.address
+        session.add(first := first or User(name=FIRST_ACCOUNT))
+        first.role, first.disabled = Access.ADMIN, False
+        return _link(database, first)
+
+
+def _link(database: Database, user: User) -> str:
+    return f"{database.home.settings.dashboard.address}/?token={_issue(user, LINK_LIFETIME, is_link=True)}"
+
+
+def _admit(session: Session, user: User | None, way: str) -> str | None:
+    if user is None or user.disabled:
+        return None
+    session.execute(delete(SignIn).where(SignIn.expires_at < now()))
+    record(session, user.name, AuditAction.SIGNED_IN, detail=f"By {way}")
+    return _issue(user, LIFETIME, by_link=way == "link")
+
+
+def _issue(user: User, lifetime: timedelta, is_link: bool = False, by_link: bool = False) -> str:
+    token = secrets.token_hex(24)
+    user.sign_ins.append(SignIn(digest=_digest(token), is_link=is_link, by_link=by_link, expires_at=now() + lifetime))
+    return token
+
+
+def _find(session: Session, token: str, is_link: bool) -> SignIn | None:
+    query = select(SignIn).filter_by(digest=_digest(token), is_link=is_link).where(SignIn.expires_at > now())
+    found = session.scalar(query.options(joinedload(SignIn.user)))
+    return found if found and not found.user.disabled else None
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+
+
+@cache
+def _decoy() -> str:
+    return HASHER.hash(secrets.token_hex())

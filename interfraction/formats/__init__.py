@@ -1,0 +1,1 @@
+"""DICOM, NIfTI and folders are read into the core types here, and written from them."""

@@ -1,0 +1,102 @@
+"""How an RT Plan is delivered: with what, in how many fractions, and from where."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydicom import Dataset, uid
+
+from interfraction.formats.dicom.files import parsing
+from interfraction.formats.dicom.header import text, whole_number
+from interfraction.formats.dicom.rtplan import is_treatment
+from interfraction.imaging.grid import Array
+
+STEP_DEGREES, SOURCE_MM = 10, 1000.0
+# The room's X (to the right, facing the gantry) and Z (up) in the patient's LPS, for each position.
+_ROOM = {
+    "HFS": ((1, 0, 0), (0, -1, 0)),
+    "HFP": ((-1, 0, 0), (0, 1, 0)),
+    "FFS": ((-1, 0, 0), (0, -1, 0)),
+    "FFP": ((1, 0, 0), (0, 1, 0)),
+    "HFDL": ((0, -1, 0), (-1, 0, 0)),
+    "HFDR": ((0, 1, 0), (1, 0, 0)),
+    "FFDL": ((0, 1, 0), (-1, 0, 0)),
+    "FFDR": ((0, -1, 0), (1, 0, 0)),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class BeamPath:
+    """Where a beam's source goes, relative to its isocentre, and the share of its output from each place."""
+
+    name: str
+    isocentre_mm: Array | None
+    offsets_mm: Array
+    weights: Array
+
+
+def radiation_of(rtplan: Dataset) -> str | None:
+    """What the plan treats with, if that is anything but photons."""
+    with parsing("The plan"):
+        beams = [*(rtplan.get("BeamSequence") or ()), *(rtplan.get("IonBeamSequence") or ())]
+        kinds = {text(beam, "RadiationType").lower() for beam in beams if is_treatment(beam)} - {"photon", ""}
+        return min(kinds, default="ion" if text(rtplan, "SOPClassUID") == uid.RTIonPlanStorage else None)
+
+
+def fractions_of(rtplan: Dataset) -> int | None:
+    """None with several fraction groups, where no one fraction is a fixed share of the dose."""
+    with parsing("The plan"):
+        counts = [
+            whole_number(group, "NumberOfFractionsPlanned") for group in rtplan.get("FractionGroupSequence") or ()
+        ]
+        return counts[0] if len(counts) == 1 and counts[0] and counts[0] > 0 else None
+
+
+def paths_of(rtplan: Dataset | None, position: str) -> list[BeamPath]:
+    """Where the plan gives no gantry angles, one full arc stands in."""
+    with parsing("The plan"):
+        setups = (rtplan and rtplan.get("PatientSetupSequence")) or ()
+        positions = {setup.get("PatientSetupNumber"): text(setup, "PatientPosition") for setup in setups}
+        paths = [
+            _path(beam, positions.get(beam.get("ReferencedPatientSetupNumber")) or position)
+            for beam in (rtplan and rtplan.get("BeamSequence")) or ()
+            if is_treatment(beam)
+            and (beam.get("ControlPointSequence") or [Dataset()])[0].get("GantryAngle") is not None
+        ]
+    angles = np.arange(0, 360, STEP_DEGREES)
+    return paths or [BeamPath("a full arc", None, SOURCE_MM * _toward_source(angles, 0, "HFS"), np.ones(len(angles)))]
+
+
+def _path(beam: Dataset, position: str) -> BeamPath:
+    points, state, rows = beam.ControlPointSequence, {"GantryAngle": 0.0, "PatientSupportAngle": 0.0}, []
+    direction, gantry = "", float(points[0].GantryAngle)
+    for number, point in enumerate(points):
+        before = state["GantryAngle"] if number else gantry
+        state |= {key: float(value) for key in state if (value := point.get(key)) is not None}
+        turn = state["GantryAngle"] - before
+        gantry += {"CW": turn % 360, "CC": -(-turn % 360)}.get(direction, (turn + 180) % 360 - 180)
+        direction = text(point, "GantryRotationDirection") or direction
+        weight = point.get("CumulativeMetersetWeight")
+        rows.append((gantry, state["PatientSupportAngle"], number if weight is None else float(weight)))
+    gantries, couches, delivered = np.array(rows).T
+    travelled = np.r_[0, np.hypot(np.diff(gantries), np.diff(couches := np.unwrap(couches, period=360))).cumsum()]
+    edges = np.linspace(0, travelled[-1], max(round(travelled[-1] / STEP_DEGREES), 1) + 1)
+    angles = (np.interp((edges[1:] + edges[:-1]) / 2, travelled, values) for values in (gantries, couches))
+    weights = np.diff(np.interp(edges, travelled, delivered)).clip(1e-9)
+    isocentre = points[0].get("IsocenterPosition")
+    offsets_mm = float(beam.get("SourceAxisDistance") or SOURCE_MM) * _toward_source(
+        next(angles), next(angles), position
+    )
+    return BeamPath(
+        f"beam {whole_number(beam, 'BeamNumber')}",
+        np.array(isocentre, float) if isocentre else None,
+        offsets_mm,
+        weights,
+    )
+
+
+def _toward_source(gantry: Array, couch: Array | float, position: str) -> Array:
+    """By IEC 61217."""
+    right, up = np.array(_ROOM.get(position, _ROOM["HFS"]))
+    turned, swung = np.radians(gantry), np.radians(couch)
+    in_couch = np.column_stack([np.sin(turned) * np.cos(swung), -np.sin(turned) * np.sin(swung), np.cos(turned)])
+    return in_couch @ np.array([right, np.cross(up, right), up])

@@ -1,0 +1,131 @@
+"""What every object says about itself: its kind, patient, series and source."""
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Self
+
+from pydicom import Dataset, uid
+from pydicom.multival import MultiValue
+from pydicom.valuerep import DA, TM
+
+from interfraction.errors import InputError
+from interfraction.formats.dicom.files import parsing
+
+MANUFACTURER = "Interfraction"
+
+
+class ObjectKind(StrEnum):
+    CT = "ct"
+    STRUCTURES = "structures"
+    REGISTRATION = "registration"
+    PLAN = "plan"
+    DOSE = "dose"
+    RECORD = "record"
+    OTHER = "other"
+
+
+VARIAN_PRIVATE_PLAN, VARIAN_PRIVATE_RECORD = "1.2.246.352.70.1.70", "1.2.246.352.70.1.71"
+KINDS: dict[str, ObjectKind] = {
+    uid.CTImageStorage: ObjectKind.CT,
+    uid.RTStructureSetStorage: ObjectKind.STRUCTURES,
+    uid.SpatialRegistrationStorage: ObjectKind.REGISTRATION,
+    uid.RTPlanStorage: ObjectKind.PLAN,
+    uid.RTIonPlanStorage: ObjectKind.PLAN,
+    VARIAN_PRIVATE_PLAN: ObjectKind.PLAN,
+    uid.RTDoseStorage: ObjectKind.DOSE,
+    uid.RTBeamsTreatmentRecordStorage: ObjectKind.RECORD,
+    uid.RTIonBeamsTreatmentRecordStorage: ObjectKind.RECORD,
+    VARIAN_PRIVATE_RECORD: ObjectKind.RECORD,
+}
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    value = dataset.get(keyword)
+    joined = "\\".join(map(str, value)) if isinstance(value, MultiValue) else "" if value is None else str(value)
+    return joined.replace("\0", "").strip()
+
+
+def whole_number(dataset: Dataset, keyword: str) -> int | None:
+    value = dataset.get(keyword)
+    return int(value) if isinstance(value, int) and 0 <= value < 10_000 else None
+
+
+def moment(dataset: Dataset, *prefixes: str) -> datetime | None:
+    """The first of some date and time pairs (`Series`, `Study`, ...) that is filled in, by the sender's clock."""
+    for prefix in prefixes:
+        try:
+            day, time = DA(text(dataset, f"{prefix}Date")), TM(text(dataset, f"{prefix}Time").replace(":", "") or "00")
+        except ValueError:
+            continue
+        if day:
+            return datetime.combine(day, time)
+    return None
+
+
+@dataclass(frozen=True)
+class Identity:
+    patient_id: str
+    name: str = ""
+    birth_date: str = ""
+
+    def conflict_with(self, other: Self) -> str | None:
+        """The attribute that shows two objects to be of different people, if any does."""
+        if self.patient_id != other.patient_id:
+            return "patient ID"
+        if self.birth_date and other.birth_date and self.birth_date != other.birth_date:
+            return "birth date"
+        # Systems drop middle names, accents and case, and reorder the parts.
+        mine, theirs = _name_parts(self.name), _name_parts(other.name)
+        return None if mine <= theirs or theirs <= mine else "patient name"
+
+    def require_same(self, other: Self, what: str, than: str) -> None:
+        if attribute := self.conflict_with(other):
+            raise InputError(f"{what} belongs to another patient than {than}: the {attribute} differs.")
+
+
+def _name_parts(name: str) -> set[str]:
+    letters = unicodedata.normalize("NFKD", name.split("=")[0].casefold())
+    return set(re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c))))
+
+
+@dataclass(frozen=True)
+class Header:
+    kind: ObjectKind
+    uid: str
+    series_uid: str
+    identity: Identity
+    made_at: datetime | None
+    manufacturer: str
+    model: str
+    station: str
+
+    @property
+    def is_ours(self) -> bool:
+        return self.manufacturer == MANUFACTURER
+
+
+def read_header(dataset: Dataset) -> Header:
+    with parsing("The object's header"):
+        kind = KINDS.get(text(dataset, "SOPClassUID"), ObjectKind.OTHER)
+        if kind is ObjectKind.CT and "LOCALIZER" in text(dataset, "ImageType"):
+            kind = ObjectKind.OTHER
+        if kind is ObjectKind.CT and not text(dataset, "SeriesInstanceUID"):
+            raise InputError("The image has no Series Instance UID, so it cannot be placed in a scan.")
+        clocks = ("Acquisition", "Series") if kind is ObjectKind.CT else ("StructureSet", "RTPlan")
+        return Header(
+            kind=kind,
+            uid=text(dataset, "SOPInstanceUID"),
+            series_uid=text(dataset, "SeriesInstanceUID"),
+            identity=Identity(*(text(dataset, key) for key in ("PatientID", "PatientName", "PatientBirthDate"))),
+            made_at=moment(dataset, *clocks, "Content", "InstanceCreation", "Series", "Study"),
+            manufacturer=text(dataset, "Manufacturer"),
+            model=text(dataset, "ManufacturerModelName"),
+            station=text(dataset, "StationName"),
+        )
+
+
+def referenced_uids(dataset: Dataset, sequence: str) -> tuple[str, ...]:
+    return tuple(filter(None, (text(item, "ReferencedSOPInstanceUID") for item in dataset.get(sequence) or ())))

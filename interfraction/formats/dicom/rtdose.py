@@ -1,0 +1,101 @@
+"""Reading an RT Dose."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from pydicom import Dataset
+
+from interfraction.errors import InputError
+from interfraction.formats.dicom.files import parsing
+from interfraction.formats.dicom.header import Identity, read_header, text, whole_number
+from interfraction.formats.dicom.pixels import read_pixels
+from interfraction.formats.dicom.planes import Planes
+from interfraction.formats.dicom.series import evenly_spaced
+from interfraction.formats.dicom.slices import SAME_POSITION_MM, even_count
+from interfraction.imaging.grid import Array, Grid, Volume
+
+MOST_VOXELS = 2**27
+
+
+@dataclass(frozen=True)
+class RtDose:
+    """What a dose grid is the dose of."""
+
+    uid: str
+    patient: tuple[str, str, str]
+    made_at: str  # ISO 8601, or empty
+    frame_uid: str
+    units: str
+    dose_type: str
+    summation: str
+    plan_uid: str | None
+    group: int | None
+    beams: tuple[int, ...]
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(*self.patient)
+
+
+def has_grid(dataset: Dataset) -> bool:
+    """One may hold only a DVH."""
+    with parsing("The RT Dose"):
+        return bool(dataset.get("PixelData"))
+
+
+def read_rtdose(dataset: Dataset) -> tuple[RtDose, Volume]:
+    """The dose as stored, on an even grid that runs the same way in all eight patient positions."""
+    header = read_header(dataset)
+    with parsing("The RT Dose"):
+        plan = (dataset.get("ReferencedRTPlanSequence") or [Dataset()])[0]
+        group = (plan.get("ReferencedFractionGroupSequence") or [Dataset()])[0]
+        beams = (whole_number(beam, "ReferencedBeamNumber") for beam in group.get("ReferencedBeamSequence") or ())
+        volume = _volume(dataset)
+        described = RtDose(
+            uid=header.uid,
+            patient=(header.identity.patient_id, header.identity.name, header.identity.birth_date),
+            made_at=header.made_at.isoformat() if header.made_at else "",
+            frame_uid=volume.grid.frame_uid,
+            units=text(dataset, "DoseUnits").upper(),
+            dose_type=text(dataset, "DoseType"),
+            summation=text(dataset, "DoseSummationType"),
+            plan_uid=text(plan, "ReferencedSOPInstanceUID") or None,
+            group=whole_number(group, "ReferencedFractionGroupNumber"),
+            beams=tuple(beam for beam in beams if beam is not None),
+        )
+        return described, volume
+
+
+def _volume(dataset: Dataset) -> Volume:
+    shape = (int(dataset.get("NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
+    if min(shape) < 2:
+        raise InputError("The RT Dose is a single plane; export the dose as a volume.")
+    if np.prod(shape, dtype=float) > MOST_VOXELS:
+        raise InputError(f"The RT Dose has more than the limit of {MOST_VOXELS:,} voxels.")
+    scaling = float(dataset.DoseGridScaling)
+    if not 0 < scaling < 1e4:
+        raise InputError("The RT Dose's scaling is impossible; export it again.")
+    planes = Planes.read(dataset, read_pixels(dataset).reshape(shape).astype(np.float32) * np.float32(scaling))
+    normal = np.cross(*planes.orientation.reshape(2, 3))
+    heights = _offsets_mm(dataset, planes, normal, shape[0])
+    planes = planes.turned()
+    if np.cross(planes.across_mm, planes.down_mm) @ normal < 0:
+        normal, heights = -normal, -heights
+    order = np.argsort(heights)
+    heights, count = heights[order], even_count(heights[order])
+    affine, step = np.eye(4), normal * (heights[-1] - heights[0]) / (count - 1)
+    affine[:3] = np.transpose([planes.across_mm, planes.down_mm, step, planes.origin_mm + normal * heights[0]])
+    array = evenly_spaced([planes.array[k] for k in order], heights, count)
+    return Volume(array, Grid(array.shape, affine, text(dataset, "FrameOfReferenceUID")))
+
+
+def _offsets_mm(dataset: Dataset, planes: Planes, normal: Array, count: int) -> Array:
+    """Each frame's distance from the first along the normal (PS3.3 C.8.8.3.2)."""
+    offsets = np.array(dataset.GridFrameOffsetVector, float)
+    if len(offsets) != count or not (np.abs(offsets) < 1e4).all() or np.diff(np.sort(offsets)).min() < SAME_POSITION_MM:
+        raise InputError("The RT Dose's frame offsets do not fit its frames; export it again.")
+    if abs(offsets[0]) < SAME_POSITION_MM:
+        return offsets
+    if abs(offsets[0] - planes.origin_mm[2]) < SAME_POSITION_MM and abs(normal[2]) > 0.999:
+        return (offsets - offsets[0]) * normal[2]
+    raise InputError("The RT Dose's frame offsets are neither relative nor absolute; export it again.")

@@ -1,0 +1,39 @@
+"""What an RT Beams Treatment Record says was delivered."""
+
+from dataclasses import dataclass
+
+from pydicom import Dataset
+
+from interfraction.errors import InputError
+from interfraction.formats.dicom.files import parsing
+from interfraction.formats.dicom.header import moment, referenced_uids, whole_number
+from interfraction.formats.dicom.rtplan import is_treatment
+
+
+@dataclass(frozen=True)
+class TreatmentRecord:
+    day: str  # ISO 8601
+    plan_uid: str | None
+    group: int  # the plan's fraction group
+    number: int | None  # within that group
+    planned: int | None
+
+
+def read_record(dataset: Dataset) -> TreatmentRecord | None:
+    """None for a record in which no treatment beam was delivered."""
+    with parsing("The treatment record"):
+        beams = dataset.get("TreatmentSessionBeamSequence") or dataset.get("TreatmentSessionIonBeamSequence") or ()
+        beams = [beam for beam in beams if is_treatment(beam) and beam.get("DeliveredPrimaryMeterset") != 0]
+        if not beams:
+            return None
+        points = beams[0].get("ControlPointDeliverySequence") or beams[0].get("IonControlPointDeliverySequence")
+        treated_at = moment(dataset, "Treatment") or (moment(points[0], "TreatmentControlPoint") if points else None)
+        if treated_at is None:
+            raise InputError("The treatment record has no treatment date; correct it at the source.")
+        return TreatmentRecord(
+            day=treated_at.date().isoformat(),
+            plan_uid=next(iter(referenced_uids(dataset, "ReferencedRTPlanSequence")), None),
+            group=whole_number(dataset, "ReferencedFractionGroupNumber") or 1,
+            number=max(whole_number(beam, "CurrentFractionNumber") or 0 for beam in beams) or None,
+            planned=whole_number(dataset, "NumberOfFractionsPlanned") or None,
+        )

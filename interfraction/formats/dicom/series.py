@@ -1,0 +1,78 @@
+"""A CT series as one volume."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from pydicom import Dataset
+
+from interfraction.errors import InputError
+from interfraction.formats.dicom.header import Header, read_header, text
+from interfraction.formats.dicom.slices import (
+    EVEN_WITHIN,
+    MOST_SLICES,
+    Slice,
+    digest_of,
+    grid_of,
+    heights_mm,
+    order_slices,
+    read_slice,
+)
+from interfraction.imaging.grid import Array, Volume
+
+
+@dataclass(frozen=True, eq=False)
+class CtSeries:
+    """HU on an even grid, with the slices as they were sent, from feet to head."""
+
+    volume: Volume
+    slices: tuple[Slice, ...]
+    image_uids: frozenset[str]  # of repeated slices too
+    header: Header
+    attributes: Dataset  # of one slice, for the patient and study of what is derived from the series
+
+    @property
+    def planes_mm(self) -> Array:
+        return np.array([item.origin_mm for item in self.slices])
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.slices)
+
+    @property
+    def position(self) -> str:
+        """Empty unless it is well formed."""
+        position = text(self.attributes, "PatientPosition")
+        return position if re.fullmatch("[A-Z]{3,4}", position) else ""
+
+
+def read_series(datasets: Iterable[Dataset]) -> CtSeries:
+    """Stack the slices of one series, given in any order."""
+    slices, pixels, headers = [], {}, []
+    attributes = Dataset()
+    for attributes in datasets:
+        item, pixels_hu = read_slice(attributes)
+        slices.append(item)
+        pixels[item.digest] = pixels_hu
+        headers.append(read_header(attributes))
+        if len(slices) > MOST_SLICES:
+            raise InputError(f"The series has more than the limit of {MOST_SLICES} slices.")
+    for identity in {header.identity for header in headers}:
+        identity.require_same(headers[0].identity, "A slice", "the rest of its series")
+    ordered = order_slices(slices)
+    grid = grid_of(ordered)
+    hu = evenly_spaced([pixels[item.digest] for item in ordered], heights_mm(ordered), grid.shape[0])
+    earliest = min(headers, key=lambda header: (header.made_at is None, header.made_at))
+    return CtSeries(Volume(hu, grid), tuple(ordered), frozenset(item.uid for item in slices), earliest, attributes)
+
+
+def evenly_spaced(planes: list[Array], heights: Array, count: int) -> Array:
+    """Interpolate slices of uneven pitch onto `count` even ones, each from its own position."""
+    at = np.interp(np.linspace(heights[0], heights[-1], count), heights, np.arange(len(heights)))
+    if count == len(planes) and np.abs(at - np.arange(count)).max() < EVEN_WITHIN:
+        return np.stack(planes)
+    below = np.minimum(at.astype(int), len(heights) - 2)
+    mixed = (planes[k] * (k + 1 - z) + planes[k + 1] * (z - k) for k, z in zip(below, at, strict=True))
+    kind = planes[0].dtype
+    return np.stack([(plane if kind.kind == "f" else np.rint(plane)).astype(kind) for plane in mixed])

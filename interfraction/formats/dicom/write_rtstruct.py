@@ -1,0 +1,82 @@
+"""Writing an RT Structure Set on a series."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
+from pydicom.tag import Tag
+
+from interfraction.formats.dicom.series import CtSeries
+from interfraction.formats.dicom.writing import decimals, derived_from, item, stamp
+from interfraction.imaging.grid import Array
+from interfraction.imaging.structures import Structure
+
+DETACHED_STUDY = "1.2.840.10008.3.1.2.3.1"
+
+
+def build_rtstruct(
+    structures: Sequence[Structure], series: CtSeries, label: str, description: str = "", is_automatic: bool = True
+) -> Dataset:
+    """An unapproved structure set whose contours lie on the series' slices."""
+    dataset = derived_from(series.attributes, uid.RTStructureSetStorage, "RTSTRUCT", label)
+    dataset.OperatorsName = ""
+    dataset.StructureSetLabel = label
+    dataset.StructureSetDescription = description
+    dataset.ApprovalStatus = "UNAPPROVED"
+    stamp(dataset, "StructureSet", datetime.now())
+    grid = series.volume.grid
+    images = [item(ReferencedSOPClassUID=uid.CTImageStorage, ReferencedSOPInstanceUID=s.uid) for s in series.slices]
+    study = item(
+        ReferencedSOPClassUID=DETACHED_STUDY,
+        ReferencedSOPInstanceUID=dataset.StudyInstanceUID,
+        RTReferencedSeriesSequence=[item(SeriesInstanceUID=series.header.series_uid, ContourImageSequence=images)],
+    )
+    dataset.ReferencedFrameOfReferenceSequence = [
+        item(FrameOfReferenceUID=grid.frame_uid, RTReferencedStudySequence=[study])
+    ]
+    heights = grid.to_index(series.planes_mm)[:, 2]
+    dataset.StructureSetROISequence, dataset.ROIContourSequence, dataset.RTROIObservationsSequence = [], [], []
+    for number, structure in enumerate(structures, start=1):
+        dataset.StructureSetROISequence.append(
+            item(
+                ROINumber=number,
+                ReferencedFrameOfReferenceUID=grid.frame_uid,
+                ROIName=structure.name,
+                ROIDescription=structure.note,
+                ROIGenerationAlgorithm="AUTOMATIC" if is_automatic else "",
+            )
+        )
+        drawn = item(ReferencedROINumber=number, ROIDisplayColor=list(structure.colour))
+        if structure.contours:
+            at = grid.to_index([contour[0] for contour in structure.contours])[:, 2]
+            drawn.ContourSequence = [
+                _contour(points, images[k], structure.slab_mm)
+                for points, k in zip(structure.contours, np.abs(at[:, None] - heights).argmin(1), strict=True)
+            ]
+        dataset.ROIContourSequence.append(drawn)
+        dataset.RTROIObservationsSequence.append(
+            item(
+                ObservationNumber=number,
+                ReferencedROINumber=number,
+                RTROIInterpretedType=structure.kind,
+                ROIInterpreter="",
+            )
+        )
+    return dataset
+
+
+def _contour(points: Array, image: Dataset, slab_mm: float | None) -> Dataset:
+    contour = item(
+        ContourImageSequence=[image], ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(points)
+    )
+    if slab_mm:
+        (contour.ContourSlabThickness,) = decimals([slab_mm])
+    # Encoded here, and marked as already encoded: pydicom would make an object of every number, which is slow.
+    content = (b"%.3f\\" * points.size % tuple(points.ravel().tolist()))[:-1]
+    content += b" " * (len(content) % 2)
+    tag = Tag("ContourData")
+    contour[tag] = RawDataElement(tag, "DS", len(content), content, 0, True, True)
+    contour.set_original_encoding(True, True, contour._character_set)
+    return contour

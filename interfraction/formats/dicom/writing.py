@@ -1,0 +1,95 @@
+"""What every object that we write has in common."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from io import BytesIO
+from pathlib import Path
+
+from pydicom import Dataset, FileMetaDataset, uid
+
+from interfraction import __version__
+from interfraction.formats.dicom.header import MANUFACTURER, text
+from interfraction.formats.dicom.pixels import is_lossy, read_pixels
+
+_INHERITED = (
+    "PatientName",
+    "PatientID",
+    "PatientBirthDate",
+    "PatientSex",
+    "StudyInstanceUID",
+    "StudyDate",
+    "StudyTime",
+    "StudyID",
+    "AccessionNumber",
+    "ReferringPhysicianName",
+    "FrameOfReferenceUID",
+    "PositionReferenceIndicator",
+)
+_INHERITED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
+
+
+def new_uid() -> uid.UID:
+    return uid.generate_uid(None)
+
+
+def decimals(values: Iterable[float]) -> list[str]:
+    """Decimal strings, within the 16 bytes that DICOM allows."""
+    return [f"{round(value, 8) + 0.0:.9g}" for value in values]
+
+
+def stamp(dataset: Dataset, prefix: str, moment: datetime) -> None:
+    setattr(dataset, f"{prefix}Date", f"{moment:%Y%m%d}")
+    setattr(dataset, f"{prefix}Time", f"{moment:%H%M%S}")
+
+
+def item(**attributes: object) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def derived_from(source: Dataset, sop_class: str, modality: str, description: str) -> Dataset:
+    """A new object in a new series, with the patient, study and frame of `source` and our own device identity."""
+    dataset = item(
+        SpecificCharacterSet="ISO_IR 192",
+        SOPClassUID=sop_class,
+        SOPInstanceUID=new_uid(),
+        Modality=modality,
+        SeriesInstanceUID=new_uid(),
+        SeriesNumber=9000,
+        SeriesDescription=description,
+        InstanceNumber=1,
+        Manufacturer=MANUFACTURER,
+        ManufacturerModelName=MANUFACTURER,
+        SoftwareVersions=__version__,
+        **{keyword: text(source, keyword) for keyword in _INHERITED},
+        **{keyword: text(source, keyword) for keyword in _INHERITED_IF_PRESENT if keyword in source},
+    )
+    now = datetime.now()
+    stamp(dataset, "InstanceCreation", now)
+    stamp(dataset, "Series", now)
+    return dataset
+
+
+def as_implicit(dataset: Dataset) -> Dataset:
+    """In implicit VR, which every system reads and which has no 64 KB limit on a contour."""
+    syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")
+    if syntax and syntax != uid.ImplicitVRLittleEndian and "PixelData" in dataset:
+        source, dataset = dataset, Dataset({element.tag: element for element in dataset})
+        pixels = read_pixels(source)
+        dataset.add_new("PixelData", "OW", pixels.astype(pixels.dtype.newbyteorder("<")).tobytes())
+        if is_lossy(source):
+            dataset.LossyImageCompression = "01"
+    dataset.file_meta = FileMetaDataset()
+    dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian
+    return dataset
+
+
+def save(dataset: Dataset, path: Path | BytesIO) -> None:
+    as_implicit(dataset).save_as(path, enforce_file_format=True)
+
+
+def encoded(dataset: Dataset) -> bytes:
+    save(dataset, content := BytesIO())
+    return content.getvalue()

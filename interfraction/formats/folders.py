@@ -1,0 +1,94 @@
+"""Finding a scan or a plan in a folder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydicom import Dataset
+
+from interfraction.errors import InputError
+from interfraction.formats.dicom.files import naming, read_files
+from interfraction.formats.dicom.header import ObjectKind, read_header
+from interfraction.formats.dicom.plan_dose import add_doses, choose_doses
+from interfraction.formats.dicom.reg import Reg, read_reg
+from interfraction.formats.dicom.rtdose import has_grid, read_rtdose
+from interfraction.formats.dicom.rtplan import read_rtplan
+from interfraction.formats.dicom.rtstruct import RtStruct, read_rtstruct
+from interfraction.formats.dicom.series import CtSeries, read_series
+
+
+@dataclass
+class Folder:
+    """The DICOM objects below a path, parsed and not yet decoded."""
+
+    path: Path
+    images: dict[str, list[Dataset]] = field(default_factory=lambda: defaultdict(list))
+    others: dict[ObjectKind, list[tuple[Path, Dataset]]] = field(default_factory=lambda: defaultdict(list))
+
+    @classmethod
+    def read(cls, path: Path) -> "Folder":
+        folder = cls(path)
+        for file, dataset in read_files([path]):
+            with naming(file):
+                header = read_header(dataset)
+            if header.kind is ObjectKind.CT:
+                folder.images[header.series_uid].append(dataset)
+            else:
+                folder.others[header.kind].append((file, dataset))
+        return folder
+
+    def series(self, among: tuple[str, ...] = ()) -> CtSeries:
+        """The folder's one CT series, or its one of those named."""
+        with naming(self.path):
+            if not self.images:
+                raise InputError("No CT images are there.")
+            wanted = [uid for uid in self.images if uid in among or not among]
+            if not wanted:
+                raise InputError("The structure set was drawn on another CT series than the one there.")
+            # Our own synthetic CT may have been written below the folder by an earlier run.
+            wanted = [uid for uid in wanted if not read_header(self.images[uid][0]).is_ours] or wanted
+            first = read_series(self.images[wanted[0]])
+            if any(read_series(self.images[uid]).digest != first.digest for uid in wanted[1:]):
+                raise InputError(f"{len(wanted)} different CT series are there; give a folder with one.")
+            return first
+
+    def regs(self) -> list[Reg]:
+        regs = []
+        for file, dataset in self.others[ObjectKind.REGISTRATION]:
+            with naming(file):
+                regs.append(read_reg(dataset))
+        return regs
+
+    def rtstruct(self) -> RtStruct:
+        """The folder's one structure set with contours, or the one that its RT Plan names."""
+        found = {}
+        for file, dataset in self.others[ObjectKind.STRUCTURES]:
+            with naming(file):
+                rtstruct = read_rtstruct(dataset)
+            if rtstruct.structures.contoured and not rtstruct.header.is_ours:
+                found[rtstruct.header.uid, rtstruct.structures.digest] = rtstruct
+        with naming(self.path):
+            named = {read_rtplan(dataset).structure_set_uid for _, dataset in self.others[ObjectKind.PLAN]}
+            keys = [key for key in found if key[0] in named] or list(found)
+            if not keys:
+                raise InputError("No structure set with contours is there; a plan is a CT with its RTSTRUCT.")
+            if len({digest for _, digest in keys}) > 1:
+                raise InputError(f"{len(keys)} different structure sets are there; leave the plan's own.")
+            return found[keys[0]]
+
+    def plan_dose(self, rtstruct: RtStruct, named_plans: Sequence[str]) -> dict[str, Any]:
+        """The highest dose of the plan, or why it has no dose. Contours do not depend on it."""
+        try:
+            rtplans = [read_rtplan(dataset) for _, dataset in self.others[ObjectKind.PLAN]]
+            given = [dataset for _, dataset in self.others[ObjectKind.DOSE] if not read_header(dataset).is_ours]
+            doses = dict(map(read_rtdose, filter(has_grid, given)))
+            own = [rtplan for rtplan in rtplans if rtplan.structure_set_uid == rtstruct.header.uid]
+            others = {rtplan.uid for rtplan in rtplans if rtplan not in own}
+            chosen = choose_doses(doses, own, others, named_plans, rtstruct.structures.frame_uid)
+            for dose in chosen:
+                rtstruct.header.identity.require_same(dose.identity, "The plan", "its RT Dose")
+            return {"max_gy": float(add_doses(doses[dose] for dose in chosen).array.max()), "problem": None}
+        except InputError as error:
+            return {"max_gy": None, "problem": str(error)}

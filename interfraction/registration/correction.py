@@ -1,0 +1,59 @@
+"""What the plan, placed rigidly, says of a CBCT's largest faults: truncation, and shading across the whole patient."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from interfraction.imaging.body import body_of
+from interfraction.imaging.grid import AIR_HU, Array
+from interfraction.imaging.resample import blur, dilate, erode, lattice, resample, tensor, to_unit_cube
+from interfraction.registration.preprocessing import CBCT_SKIN_HU, PreprocessedCbct, PreprocessedImage
+from interfraction.registration.shading import SOFT_TISSUE_HU
+
+# Where the patient exceeds the field, its rim is too bright or dark. Nearby, tissue may fade into a false outline.
+TRUNCATED_RIM_MM, FADING_MM = 12.0, 60.0
+SKIN_HU_PER_MM = 28.0  # true skin is steeper
+FITTED_MM, DEGREE = 6.0, 4  # of the gain's polynomial within a slice
+OUTLIER, GAINS = 0.06, (0.6, 2.0)
+
+
+def with_plan_as_guide(cbct: PreprocessedCbct, ct: PreprocessedImage, rigid: Array) -> PreprocessedCbct:
+    """The scan with its broad shading removed, and a field of view that stops short of where truncation spoils it."""
+    grid = cbct.grid.with_spacing(FITTED_MM)
+    coarse = ct.grid.with_spacing(FITTED_MM)
+    stack = resample(torch.stack([ct.hu - AIR_HU, ct.body.float()]), ct.grid, coarse)
+    planned, planned_body = resample(stack, coarse, grid.moved(rigid), 0)
+    side_mm = cbct.depth_mm.amax(0)
+    stack = torch.stack([cbct.hu - AIR_HU, erode(cbct.body, cbct.grid, (4, 4, 0)), side_mm.expand_as(cbct.hu)])
+    density, inside, coarse_side_mm = resample(stack, cbct.grid, grid)
+    is_cut = (10 * blur(planned_body * (coarse_side_mm < 0), grid, (15, 15, 6))).clamp_(max=1)
+    slope = torch.hypot(*torch.gradient(density, dim=(1, 2))) / FITTED_MM
+    is_by_air = blur((density < 100).float() * (coarse_side_mm > 0), grid, (12, 12, 0)) > 0.03
+    fades = (density > 100) & (density < 600) & (slope < SKIN_HU_PER_MM) & (planned > 800) & is_by_air
+    fading = blur(fades.float() * (coarse_side_mm > 0) * (inside < 0.5), grid, 9)
+    rim_mm = TRUNCATED_RIM_MM * is_cut + FADING_MM * (30 * fading - 0.3).clamp(0, 1)
+    depth_mm = torch.minimum(cbct.depth_mm, side_mm - resample(rim_mm, grid, cbct.grid))
+
+    inside *= resample(depth_mm, cbct.grid, grid) > 5
+    soft = (planned + AIR_HU > SOFT_TISSUE_HU[0]) & (planned + AIR_HU < SOFT_TISSUE_HU[1])
+    x, y, z = lattice(grid.shape, tensor(to_unit_cube(grid) @ grid.affine, density.device))
+    terms = [x**i * y**j for i in range(DEGREE + 1) for j in range(DEGREE + 1 - i)] + [z, z * z, z * x, z * y]
+    logarithm = _fitted(torch.stack(terms, -1), (planned / density).log(), soft & (inside > 0.9) & (density > 300))
+    hu = (cbct.hu - AIR_HU) * resample(logarithm.exp().clamp(*GAINS), grid, cbct.grid) + AIR_HU
+    # A polynomial runs wild outside the patient, where it would turn haze into tissue.
+    hu = torch.where(dilate(cbct.body, cbct.grid, (6, 6, 0)), hu, cbct.hu)
+    return replace(cbct, hu=hu, body=body_of(hu > CBCT_SKIN_HU, cbct.grid), depth_mm=depth_mm)
+
+
+def _fitted(terms: Tensor, values: Tensor, where: Tensor) -> Tensor:
+    """By least squares, with outliers such as today's gas weighted down."""
+    design, wanted = terms[where].double(), values[where].double()
+    weights, ridge = (
+        torch.ones_like(wanted),
+        (1e-5 * len(wanted) + 1e-3) * torch.eye(design.shape[1], device=terms.device),
+    )
+    for _ in range(5):
+        factors = torch.linalg.solve(design.T * weights @ design + ridge, design.T * weights @ wanted)
+        weights = 1 / (1 + ((design @ factors - wanted) / OUTLIER) ** 2)
+    return terms @ factors.float()

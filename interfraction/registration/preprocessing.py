@@ -1,0 +1,60 @@
+"""Copies of the two scans at the resolution that registration needs, cut down to the patient."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from interfraction.errors import InputError
+from interfraction.imaging.body import body_of, normalised, tissue_hu
+from interfraction.imaging.field_of_view import FieldOfView, find_field_of_view
+from interfraction.imaging.grid import Grid, Volume
+from interfraction.imaging.resample import shrunk
+
+PREPROCESSED_MM = 2.0
+CBCT_SKIN_HU = -550.0
+
+
+@dataclass(frozen=True, eq=False)
+class PreprocessedImage:
+    hu: Tensor
+    body: Tensor
+    grid: Grid
+
+    def cropped(self, window: Grid) -> "PreprocessedImage":
+        window = self.grid.overlap(window)
+        part = self.grid.slices_of(window)
+        return PreprocessedImage(self.hu[part].contiguous(), self.body[part].contiguous(), window)
+
+    @classmethod
+    def of_planning_ct(cls, ct: Volume, device: torch.device, voxel_mm: float = PREPROCESSED_MM) -> "PreprocessedImage":
+        hu, grid = _shrunk(ct, device, voxel_mm)
+        body = body_of(hu > -450, grid)
+        if not body.any():
+            raise InputError("The planning CT shows no patient; send it again.")
+        return cls(hu, body, grid).cropped(grid.around_mask(body.cpu().numpy(), 10))
+
+
+@dataclass(frozen=True, eq=False)
+class PreprocessedCbct(PreprocessedImage):
+    """`hu` is scaled so that soft tissue reads about right on average; its shading is still there."""
+
+    field_of_view: FieldOfView
+    depth_mm: Tensor  # within the field of view
+    tissue_hu: float  # what soft tissue read before that
+
+    @classmethod
+    def of(cls, cbct: Volume, device: torch.device) -> Self:
+        hu, grid = _shrunk(cbct, device)
+        field_of_view = find_field_of_view(cbct)
+        hu = normalised(hu, reading_hu := tissue_hu(hu))
+        body = body_of(hu > CBCT_SKIN_HU, grid)
+        if body.sum() * grid.voxel_cc < 100:
+            raise InputError("The scan shows no patient; check the acquisition and send it again.")
+        part = PreprocessedImage(hu, body, grid).cropped(grid.around_mask(body.cpu().numpy(), 16))
+        return cls(part.hu, part.body, part.grid, field_of_view, field_of_view.depth_mm(part.grid, device), reading_hu)
+
+
+def _shrunk(volume: Volume, device: torch.device, voxel_mm: float = PREPROCESSED_MM) -> tuple[Tensor, Grid]:
+    return shrunk(volume, (voxel_mm, voxel_mm, max(voxel_mm, volume.grid.spacing_mm[2])), device)
