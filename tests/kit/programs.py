@@ -1,12 +1,17 @@
-"""Other people's programs, and the reference data."""
+"""Running our own command and other people's programs, and waiting for them."""
 
+import logging
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import ExitStack, chdir, redirect_stderr, redirect_stdout
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -47,8 +52,51 @@ def assert_refused(outcome, words):
     assert "Traceback" not in outcome.stderr
 
 
-def interfraction(*arguments):
-    return subprocess.run([*COMMAND, *map(str, arguments)], input="", capture_output=True, text=True, timeout=300)
+def interfraction(*arguments, typed=""):
+    """Run the command in this process, with `typed` as its input. An uncaught exception fails the test."""
+    from interfraction.cli import main  # the engine's tests also run where only torch and scipy are installed
+
+    argv, returncode = ["interfraction", *map(str, arguments)], 0
+    stdin, stdout, stderr = (TextIOWrapper(BytesIO(text.encode()), "utf-8") for text in (typed, "", ""))
+    with ExitStack() as undo, redirect_stdout(stdout), redirect_stderr(stderr):
+        undo.enter_context(patch.multiple(sys, argv=argv, stdin=stdin, excepthook=sys.excepthook))
+        _isolate(undo)
+        try:
+            main()
+        except SystemExit as stop:
+            returncode = stop.code or 0
+        if not isinstance(returncode, int):  # a message, which Python prints as it exits
+            print(returncode, file=stderr)
+            returncode = 1
+    printed = (stream.detach().getvalue().decode() for stream in (stdout, stderr))
+    return subprocess.CompletedProcess(argv, returncode, *printed)
+
+
+def _isolate(undo):
+    """Have `undo` put back what a command may change in its process, and close the databases that it opens."""
+    from interfraction.db import Database
+
+    def open_database(database, *arguments, opening=Database.__init__, **options):
+        undo.callback(lambda: hasattr(database, "engine") and database.engine.dispose())
+        opening(database, *arguments, **options)
+
+    undo.enter_context(patch.object(Database, "__init__", open_database))
+    undo.enter_context(patch.dict(os.environ))
+    undo.enter_context(chdir(Path.cwd()))
+    # With none of pytest's handlers, a logged warning goes to standard error, as it does for a user.
+    undo.enter_context(patch.object(logging.root, "handlers", []))
+    for number in (signal.SIGINT, signal.SIGTERM):
+        undo.callback(_restore_handler, number, signal.getsignal(number))
+
+
+def _restore_handler(number, handler):
+    if signal.getsignal(number) is not handler:
+        signal.signal(number, handler)
+
+
+def interfraction_process(*arguments, typed=""):
+    """Run the command in a process of its own. It takes seconds to start: use it only to test the process itself."""
+    return subprocess.run([*COMMAND, *map(str, arguments)], input=typed, capture_output=True, text=True, timeout=300)
 
 
 def free_port():
