@@ -89,7 +89,7 @@ def _write_contours(
 
 
 def _findings(contoured: Contoured) -> dict[str, Any]:
-    return {"findings": [asdict(item) | {"severity": item.severity.name.lower()} for item in contoured.findings]}
+    return {"findings": [finding.as_json() for finding in contoured.findings]}
 
 
 def _organ(measured: Measured) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from interfraction.pipeline.scan_checks import check_scan
 from interfraction.pipeline.synthetic import Synthetic, by_cyclegan, by_plan
 from interfraction.protocols import Matched, Organ, Protocol, Role
 from interfraction.qa.action_levels import Measured, check_levels, check_outline
-from interfraction.qa.findings import Finding, Severity
+from interfraction.qa.findings import Finding, Message
 from interfraction.qa.metrics import compare, volume_and_centroid
 from interfraction.registration.checks import Quality, assess, judge, unfold
 from interfraction.registration.correction import with_plan_as_guide
@@ -147,8 +147,7 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
             iou = drawn[matched.name].predicted_iou if drawn[matched.name].volume_cc else iou
             today, doubts = against_registration(drawn[matched.name], today, grid)
         elif iou is not None and iou < LEAST_IOU and matched.role is not Role.OTHER:
-            message = f"{matched.name} may be wrong (confidence {iou:.2f}); review it."
-            doubts = [Finding("doubtful_contour", Severity.WARNING, message, matched.name)]
+            doubts = [Message.LOW_CONFIDENCE(matched.name, iou=iou)]
         structure, volume_cc = today.structure, None
         planned = (propagate(shape, rigid, *where).structure,) if matched.is_measured else ()
         change = (
@@ -191,7 +190,7 @@ def contour_without_plan(
         propagated = outline(body, Structure("BODY", (), "EXTERNAL"), find_field_of_view(cbct.volume), cbct.planes_mm)
         structures.append(replace(propagated.structure, note=CUT * propagated.truncated))
     if any(item.lossy for item in cbct.slices):
-        findings.append(Finding("lossy", Severity.WARNING, "The scan has been through lossy compression."))
+        findings.append(Message.LOSSY(image="scan"))
     for name, item in drawn.items():
         structures.append(replace(item.propagated.structure, note=CUT * item.propagated.truncated))
         measured.append(

@@ -9,7 +9,7 @@ from interfraction.formats.layout import SIMULATED
 from interfraction.imaging.field_of_view import FieldOfView
 from interfraction.imaging.grid import AIR_HU, Volume
 from interfraction.imaging.resample import regrid, resample, tensor
-from interfraction.qa.findings import Finding, Severity
+from interfraction.qa.findings import Finding, Message
 from interfraction.qa.image_quality import ImageMetrics, image_metrics
 from interfraction.registration.preprocessing import PreprocessedCbct
 from interfraction.synthesis.cyclegan import Synthesiser
@@ -59,14 +59,11 @@ def by_cyclegan(
         arrays = made, regrid(guided, preprocessed.grid, device), preprocessed.body & (preprocessed.depth_mm > RIM_MM)
         against_plan = image_metrics(*(array.cpu().numpy() for array in arrays))
         if not against_plan.mae_hu <= LARGEST_ERROR_HU:
-            message = f"The synthetic CT is {against_plan.mae_hu:.0f} HU from the deformed planning CT, on average."
-            findings.append(Finding("sct_hu", Severity.ACTION, message))
+            findings.append(Message.SCT_HU(hu=against_plan.mae_hu))
     elif _is_cut(preprocessed):
-        message = "The patient exceeds the field of view, and with no plan the synthetic CT lacks the rest."
-        findings.append(Finding("sct_truncated", Severity.WARNING, message))
+        findings.append(Message.SCT_TRUNCATED())
     if synthesiser.simulated and not patient_id.startswith(SIMULATED):
-        message = "The cycleGAN has seen only simulated patients, and on real ones its HU can be wrong."
-        findings.append(Finding("weak_model", Severity.ACTION, message))
+        findings.append(Message.SIMULATED_CYCLEGAN())
     volume = _filled_in(learnt, guided, preprocessed.field_of_view, device) if guided else learnt
     return Synthetic(volume, synthesiser.label, found, findings, learnt, against_plan)
 

@@ -63,17 +63,121 @@ class Finding:
 
 NOTE, WARNING, ACTION = Severity
 _RECALCULATE = "Recalculate the dose on the synthetic CT."
+_COMPARE = "compare the two before calculating dose on it."
+_VOLUMES = "({volume_cc:.0f} cc against {planned_cc:.0f} cc)."
+_DAYS = "on {count} of the last {days} scan days."
 
 
+# fmt: off
 class Message(Enum):
     """Each message has a code, a usual severity and a wording. Calling one with its values makes a finding."""
 
+    # The anatomy against the plan's.
+    VOLUME_GAIN = Code.VOLUME_GAIN, WARNING, "{organ} is {at_least}{value:.0f}% above plan " + _VOLUMES
+    VOLUME_LOSS = Code.VOLUME_LOSS, WARNING, "{organ} is {value:.0f}% below plan " + _VOLUMES
+    SHIFT = Code.SHIFT, WARNING, "{organ} has moved {value:.1f} mm from its planned place."
+    OUTLINE = Code.OUTLINE, WARNING, "The body outline lies {mm:.0f} mm {side} the plan's."
+    TRUNCATED = Code.TRUNCATED, NOTE, "{organ} is cut by the field of view."
+    NOT_CONTOURED = Code.NOT_CONTOURED, WARNING, "{organ} is outside the field of view, and not contoured."
+    SYSTEMATIC_GAIN = Code.SYSTEMATIC_CHANGE, ACTION, "{organ} was {level:g}% or more above plan " + _DAYS
+    SYSTEMATIC_LOSS = Code.SYSTEMATIC_CHANGE, ACTION, "{organ} was {level:g}% or more below plan " + _DAYS
+    SYSTEMATIC_SHIFT = (
+        Code.SYSTEMATIC_CHANGE, ACTION, "{organ} was {level:g} mm or more from its planned place " + _DAYS
+    )
     SYSTEMATIC_OUTLINE = (
-        Code.SYSTEMATIC_CHANGE,
-        ACTION,
-        "The body outline was {level:g} mm or more off the plan's on {count} of the last {days} scan days.",
+        Code.SYSTEMATIC_CHANGE, ACTION, "The body outline was {level:g} mm or more off the plan's " + _DAYS
+    )
+
+    # The images.
+    UNKNOWN_SITE = Code.UNKNOWN_SITE, WARNING, "No protocol fits the plan's structures, so no action levels apply."
+    PATIENT_POSITION = Code.PATIENT_POSITION, WARNING, "The patient lies {today}, and was planned {planned}."
+    LOSSY = Code.LOSSY, WARNING, "The {image} has been through lossy compression."
+    METAL = Code.METAL, WARNING, "The {image} shows {cc:.0f} cc of metal; check contours and HU near it."
+    FIRST_SLICES_MISSING = (
+        Code.SHORT_SCAN, WARNING, "The slices are numbered from {first}, so some may be missing at one end."
+    )
+    SHORT_SCAN = Code.SHORT_SCAN, WARNING, "The scan is only {mm:.0f} mm long, so slices may be missing at one end."
+
+    # The registration.
+    POOR_MATCH = (
+        Code.POOR_MATCH, ACTION,
+        "The scan agrees poorly with the planning CT (similarity {similarity:.2f}); check the patient.",
+    )
+    MATCH_OFF_BONE = Code.MATCH_OFF_BONE, WARNING, "The treatment match lies {mm:.0f} mm from the best match on bone."
+    MATCH_REJECTED = (
+        Code.MATCH_REJECTED, ACTION,
+        "The {source} is {mm:.0f} mm from what the images show, so the images were aligned instead.",
+    )
+    AMBIGUOUS_MATCH = (
+        Code.AMBIGUOUS_MATCH, ACTION, "Two alignments fit the images about equally well; check the vertebral level."
+    )
+    REGISTRATION_FAILED = (
+        Code.REGISTRATION_FAILED, ACTION,
+        "Registration failed: {faults}. Do not use these contours or the synthetic CT unchecked.",
+    )
+
+    # The contours, and the networks that draw them.
+    LOW_CONFIDENCE = Code.DOUBTFUL_CONTOUR, WARNING, "{organ} may be wrong (confidence {iou:.2f}); review it."
+    NOT_FOUND = Code.DOUBTFUL_CONTOUR, WARNING, "The network did not find {organ}."
+    REGISTRATION_USED = (
+        Code.DOUBTFUL_CONTOUR, WARNING, "The network did not find {organ}, so its contour comes from the registration."
+    )
+    IMPLAUSIBLE_VOLUME = (
+        Code.DOUBTFUL_CONTOUR, WARNING,
+        "{organ} is {cc:.0f} cc, and the network learnt from {least:.0f} to {greatest:.0f} cc.",
+    )
+    NETWORK_UNSURE = Code.DOUBTFUL_CONTOUR, WARNING, "The network is unsure of {organ} ({measure} {value:.2f})."
+    METHODS_DISAGREE = (
+        Code.DOUBTFUL_CONTOUR, WARNING,
+        "The network and the registration disagree about {organ} (Dice {dice:.2f}); check it.",
+    )
+    LOW_TRAINING_DICE = (
+        Code.WEAK_MODEL, ACTION, "The network scored a mean Dice of only {dice:.2f} when it was trained."
+    )
+    UNLIKE_TRAINING = (
+        Code.WEAK_MODEL, ACTION,
+        "The network doubts most of its contours: this scan is unlike those that it was trained on.",
+    )
+    SIMULATED_NETWORK = (
+        Code.WEAK_MODEL, ACTION,
+        "The network has seen only simulated patients, and on real ones it can be wrong with no other sign.",
     )
     MODEL_UNUSABLE = Code.MODEL_UNUSABLE, WARNING, "The plan alone was used. {cause}"
+
+    # The synthetic CT.
+    SIMULATED_CYCLEGAN = (
+        Code.WEAK_MODEL, ACTION, "The cycleGAN has seen only simulated patients, and on real ones its HU can be wrong."
+    )
+    SCT_INVENTED = (
+        Code.SCT_INVENTED, WARNING,
+        "The synthetic CT shows {value:.0f} cc of anatomy, in one piece, unlike its CBCT; " + _COMPARE,
+    )
+    SCT_MOVED = (
+        Code.SCT_MOVED, WARNING,
+        "The synthetic CT has edges over {mm:.0f} mm from its CBCT's in {value:.0%} of the body; " + _COMPARE,
+    )
+    SCT_HU = Code.SCT_HU, ACTION, "The synthetic CT is {hu:.0f} HU from the deformed planning CT, on average."
+    SCT_TRUNCATED = (
+        Code.SCT_TRUNCATED, WARNING,
+        "The patient exceeds the field of view, and with no plan the synthetic CT lacks the rest.",
+    )
+
+    # The dose.
+    GOAL_MISSED = (
+        Code.DOSE_GOAL, WARNING,
+        "{organ} {metric} is {value:.1f} {unit} {when}, against a goal of {limit:g} and a plan of {planned:.1f} "
+        "({caveat}).",
+    )
+    GOAL_LOSS = Code.DOSE_GOAL, WARNING, "{organ} {metric} is {loss:.1f}% below plan {when} ({caveat})."
+    GOAL_OUTSIDE_GRID = (
+        Code.DOSE_GOAL, WARNING, "{organ} {metric} is unknown, since the dose grid does not cover it ({caveat})."
+    )
+    GOAL_UNKNOWN_TODAY = (
+        Code.DOSE_GOAL, WARNING,
+        "{organ} {metric} is unknown today, since the structure is cut by the field of view or has no contour "
+        "({caveat}).",
+    )
+    GOAL_UNSET = Code.DOSE_GOAL, WARNING, "No dose limit is set for {organs}; edit the course's goals."
     NO_DOSE = Code.NO_DOSE, WARNING, "There is no dose estimate. {cause}"
     NOT_PHOTONS = Code.RECALCULATE, ACTION, "The dose of this {radiation} plan cannot be estimated. " + _RECALCULATE
     DEPTH_CHANGED = Code.RECALCULATE, ACTION, "The target lies {mm:.0f} mm {way} in water along {beam}. " + _RECALCULATE
@@ -82,4 +186,5 @@ class Message(Enum):
         self.code, self.severity, self.wording = code, severity, wording
 
     def __call__(self, organ: str | None = None, severity: Severity | None = None, **values: object) -> Finding:
+        """Return the finding, with `organ` and `values` put into its wording. A `severity` overrides the usual."""
         return Finding(self.code, severity or self.severity, self.wording.format(organ=organ, **values), organ)

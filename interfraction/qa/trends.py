@@ -1,17 +1,26 @@
-"""A course day by day, and the changes in it that last."""
+"""A course day by day, and the systematic changes in it."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from interfraction.protocols import Protocol
-from interfraction.qa.findings import Finding, Severity
+from interfraction.qa.action_levels import check_outline, levels_exceeded
+from interfraction.qa.findings import Code, Finding, Message, Severity
 
-LASTING = "lasting"
+LASTING = Code.SYSTEMATIC_CHANGE
+_SYSTEMATIC = {
+    Message.VOLUME_GAIN: Message.SYSTEMATIC_GAIN,
+    Message.VOLUME_LOSS: Message.SYSTEMATIC_LOSS,
+    Message.SHIFT: Message.SYSTEMATIC_SHIFT,
+}
 
 
 @dataclass(frozen=True)
 class OrganDay:
+    """These are the trended measurements of one structure on one scan day."""
+
     role: str
     volume_cc: float | None  # of the approved contour, where there is one
     planned_volume_cc: float
@@ -22,7 +31,7 @@ class OrganDay:
 
 @dataclass(frozen=True)
 class Day:
-    """A day's last scan."""
+    """A scan day is represented by its last scan."""
 
     scan_id: int
     result_id: int
@@ -35,28 +44,23 @@ class Day:
 
 
 def systematic_changes(days: Sequence[Day], protocol: Protocol) -> list[Finding]:
-    """As of the last of some days. A replan starts the count again."""
+    """Return the action levels exceeded on enough of the last scan days. A replan starts the count again."""
     least, window = protocol.lasting_days
     recent = [day for day in days[-window:] if day.plan_id == days[-1].plan_id]
-    past = [what for day in recent for what in _past_action_levels(day, protocol)]
+    counts = Counter(exceeded for day in recent for exceeded in _past_action_levels(day, protocol))
     return [
-        Finding(LASTING, Severity.ACTION, f"{words} on {count} of the last {len(recent)} scan days.", organ)
-        for organ, words in dict.fromkeys(past)
-        if (count := past.count((organ, words))) >= least
+        message(organ, level=level, count=count, days=len(recent))
+        for (message, organ, level), count in counts.items()
+        if count >= least
     ]
 
 
-def _past_action_levels(day: Day, protocol: Protocol) -> Iterator[tuple[str | None, str]]:
-    if day.outline_mm is not None and abs(day.outline_mm) >= protocol.outline_mm:
-        yield None, f"The body outline was {protocol.outline_mm:g} mm or more off the plan's"
+def _past_action_levels(day: Day, protocol: Protocol) -> Iterator[tuple[Message, str | None, float]]:
+    if check_outline(day.outline_mm, protocol):
+        yield Message.SYSTEMATIC_OUTLINE, None, protocol.outline_mm
     for name, organ in day.organs.items():
-        if organ.volume_cc is None or not organ.planned_volume_cc:
-            continue
-        levels, percent = protocol.levels_of(name, organ.role), 100 * (organ.volume_cc / organ.planned_volume_cc - 1)
-        for value, limits, words in (
-            (percent, levels.volume_gain_percent, "% or more above plan"),
-            (None if organ.truncated else -percent, levels.volume_loss_percent, "% or more below plan"),
-            (organ.shift_mm, levels.shift_mm, " mm or more from its planned place"),
-        ):
-            if limits and value is not None and value >= limits[1]:
-                yield name, f"{name} was {limits[1]:g}{words}"
+        if organ.volume_cc is not None and organ.planned_volume_cc:
+            measurements = organ.volume_cc, organ.planned_volume_cc, organ.truncated, organ.shift_mm
+            for message, severity, _, level in levels_exceeded(*measurements, protocol.levels_of(name, organ.role)):
+                if severity is Severity.ACTION:
+                    yield _SYSTEMATIC[message], name, level

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.resample import blur, dilate, resample
-from interfraction.qa.findings import Finding, Severity
+from interfraction.qa.findings import Finding, Message
 from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 from interfraction.registration.rigid import HighPassImage, similarity
 
@@ -69,7 +69,4 @@ def judge(quality: Quality) -> list[Finding]:
         faults.append(f"the images still disagree (similarity {quality.similarity:.2f})")
     if not quality.largest_displacement_mm <= LARGEST_DISPLACEMENT_MM:
         faults.append(f"tissue moved by up to {quality.largest_displacement_mm:.0f} mm")
-    if not faults:
-        return []
-    message = f"Registration failed: {'; '.join(faults)}. Do not use these contours or the synthetic CT unchecked."
-    return [Finding("registration_failed", Severity.ACTION, message)]
+    return [Message.REGISTRATION_FAILED(faults="; ".join(faults))] if faults else []

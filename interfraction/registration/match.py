@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from interfraction.errors import InputError
 from interfraction.imaging.grid import Array
-from interfraction.qa.findings import Finding, Severity
+from interfraction.qa.findings import Finding, Message
 from interfraction.registration.rigid import HighPassImage, distance_mm, find_alignment, similarity
 
 # Similarity of bone and soft-tissue detail at the best rigid alignment; docs/engine.md has the measured range.
@@ -41,19 +41,15 @@ def choose_match(scan: HighPassImage, plan: HighPassImage, given: tuple[Array, M
         )
     findings = []
     if found.similarity < DOUBTFUL:
-        message = f"The scan agrees poorly with the planning CT (similarity {found.similarity:.2f}); check the patient."
-        findings.append(Finding("poor_match", Severity.ACTION, message))
+        findings.append(Message.POOR_MATCH(similarity=found.similarity))
     if given:
         apart_mm = distance_mm(given[0], found.matrix, scan.grid)
         if apart_mm <= IMPOSSIBLE_MM:
             if apart_mm > NOTABLE_MM:
-                message = f"The treatment match lies {apart_mm:.0f} mm from the best match on bone."
-                findings.append(Finding("match_off_bone", Severity.WARNING, message))
+                findings.append(Message.MATCH_OFF_BONE(mm=apart_mm))
             return Match(*given, found.similarity, found.matrix, tuple(findings))
         name = "REG" if given[1] is MatchSource.REG else "shared frame of reference"
-        message = f"The {name} is {apart_mm:.0f} mm from what the images show, so the images were aligned instead."
-        findings.append(Finding("match_rejected", Severity.ACTION, message))
+        findings.append(Message.MATCH_REJECTED(source=name, mm=apart_mm))
     if found.runner_up > 0.9 * found.similarity:
-        message = "Two alignments fit the images about equally well; check the vertebral level."
-        findings.append(Finding("ambiguous_match", Severity.ACTION, message))
+        findings.append(Message.AMBIGUOUS_MATCH())
     return Match(found.matrix, MatchSource.IMAGES, found.similarity, found.matrix, tuple(findings))

@@ -10,7 +10,7 @@ from torch import Tensor
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Grid
 from interfraction.imaging.resample import blur, dilate, erode
-from interfraction.qa.findings import Finding, Severity
+from interfraction.qa.findings import Finding, Message, Severity
 from interfraction.qa.image_quality import Edges
 from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 from interfraction.registration.shading import Shading
@@ -61,17 +61,12 @@ def fidelity(synthetic_hu: Tensor, cbct: PreprocessedCbct) -> Fidelity:
 
 
 def judge_fidelity(found: Fidelity) -> list[Finding]:
-    invented = f"shows {found.invented_cc:.0f} cc of anatomy, in one piece, unlike its CBCT"
-    moved = f"has edges over {MOVED_MM:.0f} mm from its CBCT's in {found.moved_share:.0%} of the body"
+    """Return the findings about invented anatomy and moved edges. NaN fails both tests."""
     return [
-        Finding(
-            code,
-            Severity.WARNING if value < levels[1] else Severity.ACTION,
-            f"The synthetic CT {words}; compare the two before calculating dose on it.",
-        )
-        for code, value, levels, words in (
-            ("sct_invented", found.invented_cc, INVENTED_CC, invented),
-            ("sct_moved", found.moved_share, MOVED_SHARE, moved),
+        message(severity=Severity.WARNING if value < levels[1] else Severity.ACTION, value=value, mm=MOVED_MM)
+        for message, value, levels in (
+            (Message.SCT_INVENTED, found.invented_cc, INVENTED_CC),
+            (Message.SCT_MOVED, found.moved_share, MOVED_SHARE),
         )
         if not value < levels[0]
     ]
