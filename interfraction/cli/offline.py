@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import asdict
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,17 +17,12 @@ from interfraction.cli.common import (
     staged_progress,
 )
 from interfraction.errors import InputError
+from interfraction.pipeline.contour_engine import DEFAULT_METHOD, method_names
 
 if TYPE_CHECKING:
     import torch
 
 app = typer.Typer()
-
-
-class Method(StrEnum):
-    DEFORMABLE = "deformable"
-    RIGID = "rigid"
-    MORPHONS = "morphons"
 
 
 @app.command()
@@ -43,7 +37,7 @@ def contour(
             help="A network for the contours, or a cycleGAN. Give it twice for both. No plan is needed.",
         ),
     ] = None,
-    method: Annotated[Method, typer.Option(help="How the plan is registered.")] = Method.DEFORMABLE,
+    method: Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(method_names())}.")] = DEFAULT_METHOD,
     organ: OrganOption = None,
     any_body_part: Annotated[
         bool, typer.Option("--any-body-part", help="With no plan, ignore the scan's Body Part Examined.")
@@ -51,7 +45,7 @@ def contour(
     home: HomeOption = None,
 ) -> None:
     """Contour one fraction and make its synthetic CT."""
-    if plan is None and (not model or organ or method is not Method.DEFORMABLE):
+    if plan is None and (not model or organ or method != DEFAULT_METHOD):
         raise InputError("Give --plan. Only --model works without one, and then takes no --method or --organ.")
     with staged_progress() as progress:
         from interfraction.imaging.device import on_device_or_cpu, pick_device

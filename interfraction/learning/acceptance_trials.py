@@ -14,7 +14,8 @@ from interfraction.learning.fitting import Progress
 from interfraction.learning.pairing import aligned_pair
 from interfraction.learning.scoring import Contours, kept, score_contours
 from interfraction.pipeline import stages
-from interfraction.pipeline.engines import Engine, Method, engine_of
+from interfraction.pipeline.contour_engine import DEFAULT_METHOD
+from interfraction.pipeline.engines import Engine, engine_of
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.pipeline.synthetic import by_cyclegan, by_plan
 from interfraction.protocols import Protocol
@@ -39,7 +40,7 @@ def contour_gains(
         assert trial.source.with_plan
         inputs = trial.source.with_plan()
         assert inputs.rtstruct
-        engine = engine_of(Method.DEFORMABLE, list(filter(None, (trial.personal, site_model))), device, hybrid=True)
+        engine = engine_of(DEFAULT_METHOD, list(filter(None, (trial.personal, site_model))), device, hybrid=True)
         plan = prepare_plan(inputs.ct, inputs.rtstruct, [protocol], device, trial.organ_choices)
         drawn = stages.contour(stages.align(plan, inputs.cbct, inputs.regs, inputs.same_patient, engine)).structures
         return {structure.name: structure for structure in drawn}, {}
@@ -66,7 +67,7 @@ def image_gains(
     work: Path,
     progress: Progress,
 ) -> list[Gain]:
-    engines = [engine_of(Method.DEFORMABLE, [arm] if arm else [], device) for arm in arms]
+    engines = [engine_of(DEFAULT_METHOD, [arm] if arm else [], device) for arm in arms]
 
     def both(pair: Paired) -> list[Any]:
         try:

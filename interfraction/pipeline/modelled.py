@@ -1,9 +1,10 @@
 """A segmenter's contours on a scan, and the checks that they are plausible."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from interfraction.errors import InputError
 from interfraction.formats.dicom.header import text
@@ -12,6 +13,7 @@ from interfraction.formats.layout import SIMULATED
 from interfraction.imaging.field_of_view import FieldOfView
 from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.raster import mask_of
+from interfraction.imaging.resample import tensor
 from interfraction.imaging.structures import Structure
 from interfraction.protocols import Organ, Protocol
 from interfraction.qa.findings import Finding, Message
@@ -46,6 +48,22 @@ def draw(
         name: _drawn(name, found.get(name), protocol, field, planes_mm, segmenter.volumes_cc[name])
         for name in segmenter.organs
     }
+
+
+def draw_masks(
+    masks: Mapping[str, Volume], protocol: Protocol, field: FieldOfView, planes_mm: Array, device: torch.device
+) -> dict[str, Drawn]:
+    """Contour the masks or probabilities that a `ContourEngine` returned."""
+    drawn = {}
+    for name, mask in masks.items():
+        if mask.array.shape != mask.grid.shape or not 0 <= mask.array.min() <= mask.array.max() <= 1:
+            raise InputError(f"The method's mask of {name} must have its grid's shape, and values from 0 to 1.")
+        found = None
+        if (inside := mask.array > 0.5).any():
+            box = mask.grid.around_mask(inside, 2 * mask.grid.spacing_mm)
+            found = Found(tensor(mask.on(box), device), box, float(mask.array[inside].mean()), None, False)
+        drawn[name] = _drawn(name, found, protocol, field, planes_mm)
+    return drawn
 
 
 def _drawn(

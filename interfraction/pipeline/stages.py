@@ -15,9 +15,10 @@ from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import Array, Volume
 from interfraction.imaging.resample import blur
 from interfraction.imaging.structures import Structure
-from interfraction.pipeline.engines import Engine, Method
-from interfraction.pipeline.hybrid import deform, shapes_to_propagate
-from interfraction.pipeline.modelled import against_registration, draw, judge_alone
+from interfraction.pipeline.contour_engine import RegistrationInputs, contour_engine
+from interfraction.pipeline.engines import Engine
+from interfraction.pipeline.hybrid import Deformed, shapes_to_propagate
+from interfraction.pipeline.modelled import against_registration, draw, draw_masks, judge_alone
 from interfraction.pipeline.plan import PreparedPlan
 from interfraction.pipeline.scan_checks import check_scan
 from interfraction.pipeline.synthetic import Synthetic, by_cyclegan, by_plan
@@ -29,8 +30,6 @@ from interfraction.registration.checks import Quality, assess, judge, unfold
 from interfraction.registration.correction import with_plan_as_guide
 from interfraction.registration.deformable import Interrupt
 from interfraction.registration.match import Match, MatchSource, choose_match
-from interfraction.registration.mattes import mattes_rigid
-from interfraction.registration.morphons import morphons
 from interfraction.registration.outline import outline_change_mm
 from interfraction.registration.planned import FIELD_MM
 from interfraction.registration.preprocessing import PreprocessedCbct
@@ -96,25 +95,16 @@ def align(
     match = choose_match(high_pass, plan.high_pass, given)
     preprocessed = with_plan_as_guide(preprocessed, plan.preprocessed, match.on_bone)
     start = Deformation.none(match.on_bone, preprocessed.grid.with_spacing(FIELD_MM), plan.device)
-    if engine.method is Method.DEFORMABLE:
-        found = deform(plan, shapes, cbct.volume, preprocessed, start, engine.priors, interrupt)
-        deformation, folded, corrected_hu, features = (
-            found.deformation,
-            found.folded,
-            found.corrected_hu,
-            found.features,
-        )
-    else:
-        deformation = replace(start, rigid=mattes_rigid(preprocessed, plan.preprocessed, match.matrix))
-        if engine.method is Method.MORPHONS:
-            deformation = morphons(preprocessed, plan.preprocessed, deformation)
-        deformation, folded = unfold(deformation)
-        corrected_hu, features = Shading(preprocessed).corrected(plan.preprocessed, deformation), {}
+    inputs = RegistrationInputs(cbct.volume, plan, preprocessed, match, start, shapes, engine.priors, interrupt)
+    found = contour_engine(engine.method).register(inputs)
+    if isinstance(found, Deformation):
+        deformation, folded = unfold(found)
+        found = Deformed(deformation, folded, Shading(preprocessed).corrected(plan.preprocessed, deformation), {})
     # The scan stays placed by its treatment match, against which changes are measured, whatever the method finds.
-    deformation = deformation.rebased(match.matrix)
-    quality = assess(deformation, folded, preprocessed, high_pass, plan.preprocessed)
-    changes = find_changes(preprocessed, corrected_hu, plan.preprocessed, deformation)
-    return Aligned(plan, cbct, preprocessed, match, deformation, changes, quality, engine, shapes, features)
+    deformation = found.deformation.rebased(match.matrix)
+    quality = assess(deformation, found.folded, preprocessed, high_pass, plan.preprocessed)
+    changes = find_changes(preprocessed, found.corrected_hu, plan.preprocessed, deformation)
+    return Aligned(plan, cbct, preprocessed, match, deformation, changes, quality, engine, shapes, found.features)
 
 
 def synthesise(aligned: Aligned) -> Synthetic:
@@ -131,7 +121,11 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
     grid, where = cbct.volume.grid, (aligned.preprocessed.field_of_view, cbct.planes_mm)
     rigid = aligned.deformation.rigid_part
     findings = [*judge(aligned.quality), *aligned.match.findings, *check_scan(plan, cbct, aligned.preprocessed)]
-    drawn = draw(segmenter, plan.protocol, _shown(segmenter, cbct, synthetic), *where) if segmenter else {}
+    if segmenter:
+        drawn = draw(segmenter, plan.protocol, _shown(segmenter, cbct, synthetic), *where)
+    else:
+        masks = contour_engine(aligned.engine.method).segment(cbct.volume, plan.protocol, plan.device)
+        drawn = draw_masks(masks, plan.protocol, *where, plan.device)
 
     def one(matched: Matched, shape: Shape) -> Contoured:
         today = propagate(

@@ -10,17 +10,13 @@ from interfraction.learning.cohort import ContouredScan, key_of
 from interfraction.learning.fitting import Options, Progress, fit, part_of
 from interfraction.learning.scoring import Contours, Row, by_network, kept, score_contours
 from interfraction.pipeline import stages
-from interfraction.pipeline.engines import Engine, Method
+from interfraction.pipeline.engines import Engine
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.segmentation.segmenter import Segmenter
 from interfraction.studies.design import Fold, Setting
 from interfraction.training.bundles import read_bundle
 
-BASELINES = {
-    Method.RIGID: "Rigid (Mattes MI)",
-    Method.DEFORMABLE: "Deformable (intensity)",
-    Method.MORPHONS: "Morphons",
-}
+BASELINES = {"rigid": "Rigid (Mattes MI)", "deformable": "Deformable (intensity)", "morphons": "Morphons"}
 
 
 def cross_validate(
@@ -74,7 +70,7 @@ def _score_scan(
     def by_bundle(path: Path) -> Contours:
         return by_network(Segmenter.of(read_bundle(path), options.device), options.protocol, load()[0], load()[0])
 
-    def by_registration(method: Method) -> Contours:
+    def by_registration(method: str) -> Contours:
         assert planned
         rtstruct = planned().rtstruct
         assert rtstruct
@@ -89,9 +85,7 @@ def _score_scan(
         for setting, path in bundles.items()
     ]
     jobs += [
-        ({"method": label}, method.value, partial(by_registration, method))
-        for method, label in BASELINES.items()
-        if planned
+        ({"method": label}, method, partial(by_registration, method)) for method, label in BASELINES.items() if planned
     ]
     for about, name, job in jobs:
         path = folder / f"{key_of(source.key, name, options.organs)}.json"

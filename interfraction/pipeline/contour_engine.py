@@ -1,0 +1,89 @@
+"""The interface of a contouring method, and how one is found by its name.
+
+A method is one module in `interfraction/pipeline/engines/` that defines one subclass of `ContourEngine`. The module's
+name is what `contour --method` and the `[engines]` setting accept, and nothing else has to mention it.
+This module imports no torch, so that the command line can list the methods quickly.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from interfraction.errors import InputError
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+
+    import torch
+
+    from interfraction.imaging.deformation import Deformation
+    from interfraction.imaging.grid import Volume
+    from interfraction.pipeline.hybrid import Deformed, SegmentationPrior
+    from interfraction.pipeline.plan import PreparedPlan
+    from interfraction.protocols import Protocol
+    from interfraction.registration.match import Match
+    from interfraction.registration.preprocessing import PreprocessedCbct
+    from interfraction.segmentation.propagate import Shape
+
+DEFAULT_METHOD = "deformable"
+_PACKAGE = "interfraction.pipeline.engines"
+
+
+@dataclass(frozen=True, eq=False)
+class RegistrationInputs:
+    """A registration is given the day's scan, the plan and a rigid alignment of the two."""
+
+    scan: Volume  # the CBCT as it was received
+    plan: PreparedPlan  # `plan.ct.volume` is the planning CT, and `plan.preprocessed` its copy at 2 mm
+    preprocessed: PreprocessedCbct  # the CBCT at 2 mm, with its broad shading removed
+    match: Match  # the treatment match
+    start: Deformation  # the best rigid alignment, with a field of zeros
+    shapes: dict[str, Shape]  # the structures that will be propagated
+    priors: Sequence[SegmentationPrior]  # only the default method is given any
+    interrupt: Callable[[], object]  # a slow method should call it now and then; it raises to cancel the work
+
+
+class ContourEngine:
+    """A contouring method overrides `register`, `segment` or both. One instance serves every scan of a process."""
+
+    def register(self, inputs: RegistrationInputs) -> Deformation | Deformed:
+        """Return the map from the scan into the planning CT. Unless overridden, the default method finds it.
+
+        The pipeline removes folds from a `Deformation`, checks it, and makes the contours and the synthetic CT from
+        it. A method that can also rate its contours returns a `Deformed`, which the pipeline takes as it is.
+        """
+        return contour_engine(DEFAULT_METHOD).register(inputs)
+
+    def segment(self, scan: Volume, protocol: Protocol, device: torch.device) -> Mapping[str, Volume]:
+        """Return a mask or probabilities for some organs, by their protocol names. Unless overridden, there are none.
+
+        Each lies on any grid in the scan's coordinates. The pipeline traces it at one half, and warns if it disagrees
+        with the registration. Targets, and organs that are left out or empty, get the registration's contour.
+        """
+        return {}
+
+
+def method_names() -> list[str]:
+    """Return the names of the methods, without importing any."""
+    spec = find_spec(_PACKAGE)
+    assert spec
+    modules = pkgutil.iter_modules(spec.submodule_search_locations)
+    return sorted(module.name for module in modules if not module.name.startswith("_"))
+
+
+@cache
+def contour_engine(method: str) -> ContourEngine:
+    """Return the method of this name. Refuses an unknown name, and a module without exactly one engine."""
+    if method not in method_names():
+        raise InputError(f"There is no method {method!r}; the methods are {', '.join(method_names())}.")
+    module = import_module(f"{_PACKAGE}.{method}")
+    classes = {item for item in vars(module).values() if isinstance(item, type) and item.__module__ == module.__name__}
+    engines = [item for item in classes if issubclass(item, ContourEngine)]
+    if len(engines) != 1:
+        raise InputError(f"{module.__file__} must define one subclass of ContourEngine, and defines {len(engines)}.")
+    return engines[0]()

@@ -1,0 +1,13 @@
+"""The default method: our own deformable registration."""
+
+from interfraction.pipeline.contour_engine import ContourEngine, RegistrationInputs
+from interfraction.pipeline.hybrid import Deformed, deform
+
+
+class DeformableEngine(ContourEngine):
+    """This is the plan-only engine, or the hybrid engine when segmentation priors guide it."""
+
+    def register(self, inputs: RegistrationInputs) -> Deformed:
+        """Return the deformation with the confidence features of each contour."""
+        images = inputs.scan, inputs.preprocessed
+        return deform(inputs.plan, inputs.shapes, *images, inputs.start, inputs.priors, inputs.interrupt)
