@@ -49,6 +49,11 @@ def item(**attributes: object) -> Dataset:
     return dataset
 
 
+def reference(instance_uid: str, sop_class: str = uid.CTImageStorage) -> Dataset:
+    """Return a sequence item that refers to another object."""
+    return item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=instance_uid)
+
+
 def derived_from(source: Dataset, sop_class: str, modality: str, description: str) -> Dataset:
     """A new object in a new series, with the patient, study and frame of `source` and our own device identity."""
     dataset = item(
