@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+import nibabel
 import numpy as np
-import SimpleITK as sitk
 
 from interfraction.errors import InputError
 from interfraction.imaging.grid import Grid, Volume
@@ -12,6 +12,8 @@ from interfraction.imaging.grid import Grid, Volume
 
 def read_nifti(path: Path) -> Volume:
     """Turned so that its axes run as nearly as they can to the left, the back and the head."""
+    import SimpleITK as sitk  # `simulate` only writes, and must run without it
+
     try:
         image = sitk.ReadImage(path)
         if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
@@ -45,13 +47,10 @@ def label_names(path: Path) -> dict[int, str]:
 
 
 def write_nifti(volume: Volume, path: Path) -> None:
-    """The grid's axes must be at right angles."""
-    grid, array = volume.grid, volume.array
-    image = sitk.GetImageFromArray(array.astype(np.uint8) if array.dtype == bool else array)
-    image.SetSpacing(grid.spacing_mm.tolist())
-    image.SetOrigin(grid.affine[:3, 3].tolist())
-    image.SetDirection((grid.affine[:3, :3] / grid.spacing_mm).ravel().tolist())
-    try:
-        sitk.WriteImage(image, path)
-    except RuntimeError as error:
-        raise OSError(0, "The file cannot be written", str(path)) from error
+    """Write a volume as NIfTI, whose axes are RAS where ours are LPS. The grid's axes must be at right angles."""
+    array = volume.array.astype(np.uint8) if volume.array.dtype == bool else volume.array
+    image, affine = nibabel.Nifti1Image(array.T, None), np.diag([-1, -1, 1, 1]) @ volume.grid.affine
+    image.set_qform(affine, "scanner")
+    image.set_sform(affine, "scanner")
+    image.header.set_xyzt_units("mm")
+    image.to_filename(path)
