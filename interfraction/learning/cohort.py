@@ -37,6 +37,7 @@ class ContouredScan:
     where: str  # for a message
     load: Callable[[], tuple[Volume, dict[str, Structure]]]
     with_plan: Callable[[], ScanWithPlan] | None = None
+    plan_problem: str | None = None  # why its plan cannot be chosen, although the data may hold it
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
 
+from interfraction.errors import InputError
 from interfraction.learning.cohort import ContouredScan, key_of
 from interfraction.learning.fitting import Options, Progress, fit, part_of
 from interfraction.learning.scoring import Contours, Row, by_network, kept, score_contours
@@ -30,6 +31,9 @@ def cross_validate(
     progress: Progress,
 ) -> list[Row]:
     """One row for each method, test scan and organ. Bundles and scores are kept in `out`, under their inputs' hash."""
+    # Scored like any other refusal, a scan whose plan is unknown would give each baseline a Dice of 0.
+    if baselines and (problems := [scan.plan_problem for fold in folds for scan in fold.test if scan.plan_problem]):
+        raise InputError(f"{problems[0]} With --no-baselines, the study needs no plans.")
     rows, done = [], 0.0
     total = sum(len(grid) + len(fold.test) / 4 for fold in folds)
     for folder in ("models", "scores"):
