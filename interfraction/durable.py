@@ -1,4 +1,4 @@
-"""Making files survive a power cut."""
+"""These functions make files survive a power cut."""
 
 import os
 from collections.abc import Iterable
@@ -16,4 +16,5 @@ def sync(paths: Iterable[Path]) -> None:
 
 
 def sync_tree(folder: Path) -> None:
+    """Flush a folder, everything below it, and its own name in its parent."""
     sync([*folder.rglob("*"), folder, folder.parent])

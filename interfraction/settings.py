@@ -1,4 +1,4 @@
-"""The home folder and its one settings file."""
+"""The home folder holds everything that an installation stores, and its one settings file."""
 
 import ipaddress
 import os
@@ -57,10 +57,14 @@ PeerName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,40}$")]
 
 
 class Section(BaseModel):
+    """A section of the settings file is read-only, and refuses unknown keys."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
 class Node(Section):
+    """The `[node]` section sets up our DICOM listener."""
+
     host: str = LOOPBACK
     port: Port = 11112
     ae_title: AeTitle = "INTERFRACTION"
@@ -77,18 +81,19 @@ class Node(Section):
 
     @property
     def is_local(self) -> bool:
-        """Whether only this machine can reach the node."""
+        """Tell whether only this machine can reach the node."""
         try:
             return ipaddress.ip_address(self.host).is_loopback
         except ValueError:
             return self.host == "localhost"
 
     def is_cbct(self, model: str) -> bool:
+        """Tell whether a Manufacturer's Model Name is that of a cone-beam imager."""
         return model.casefold().startswith(tuple(map(str.casefold, self.cbct_models)))
 
 
 class Peer(Section):
-    """A linac, planning system or archive. It may send to us, and with a port we may call it."""
+    """A peer is a linac, planning system or archive. It may send to us, and with a port we may call it."""
 
     ae_title: AeTitle
     host: Annotated[str, AfterValidator(_host)]
@@ -108,7 +113,7 @@ class Peer(Section):
 
 
 class Tls(Section):
-    """PEM files, relative to the home folder."""
+    """The `[tls]` section names PEM files, relative to the home folder."""
 
     certificate: Path
     key: Path
@@ -116,6 +121,8 @@ class Tls(Section):
 
 
 class Learning(Section):
+    """The `[learning]` section sets the training budgets, the retraining schedule and the acceptance test."""
+
     personal_steps: int = Field(default=3000, ge=0, le=10**6)
     site_steps: int | None = Field(default=None, ge=1, le=10**7)
     preset: Literal["small", "tiny"] = "small"
@@ -126,6 +133,8 @@ class Learning(Section):
 
 
 class Oidc(Section):
+    """The `[dashboard.oidc]` section sets up sign-in through an OpenID Connect provider."""
+
     issuer: WebAddress
     client_id: str
     client_secret: SecretStr
@@ -133,6 +142,8 @@ class Oidc(Section):
 
 
 class Dashboard(Section):
+    """The `[dashboard]` section says where the web pages are served."""
+
     host: str = LOOPBACK
     port: Port = 8501
     url: Annotated[str, Field(pattern=r"^https?://[^/\s]+/?$")] | None = None  # as browsers reach it, through a proxy
@@ -140,6 +151,7 @@ class Dashboard(Section):
 
     @property
     def address(self) -> str:
+        """Return the URL at which browsers reach the dashboard, with no trailing slash."""
         return (self.url or f"http://{LOOPBACK}:{self.port}").rstrip("/")
 
     @model_validator(mode="after")
@@ -150,6 +162,8 @@ class Dashboard(Section):
 
 
 class Prefect(Section):
+    """The `[prefect]` section says where the Prefect server runs."""
+
     host: str = LOOPBACK  # where its server listens
     port: Port = 4200
     server: Annotated[str, AfterValidator(_host)] = LOOPBACK  # where the other parts find it
@@ -160,6 +174,8 @@ EnginePart = Annotated[str, Field(min_length=1)]  # a method of registration, or
 
 
 class Settings(BaseSettings):
+    """The settings come from `settings.toml`, and `INTERFRACTION_` environment variables override them."""
+
     model_config = SettingsConfigDict(env_prefix="INTERFRACTION_", env_nested_delimiter="__", frozen=True)
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
@@ -179,6 +195,7 @@ class Settings(BaseSettings):
         return self
 
     def require_guarded(self) -> None:
+        """Refuse to listen beyond this machine unless the allowed senders are listed."""
         if not self.node.is_local and not self.peers:
             raise SettingsError(
                 f"To listen on {self.node.host}, list each sender in {SETTINGS_FILE} as [peers.NAME], "
@@ -186,6 +203,7 @@ class Settings(BaseSettings):
             )
 
     def callable_peer(self, name: str) -> Peer:
+        """Return the peer of a name, and refuse one that is unknown or has no port."""
         known = [key for key, peer in self.peers.items() if peer.port]
         if name not in known:
             others = f"Those with one are {', '.join(known)}" if known else f"Add [peers.NAME] to {SETTINGS_FILE}"
@@ -201,7 +219,7 @@ class Settings(BaseSettings):
 
 
 class Home:
-    """Everything that one installation stores."""
+    """A home gives the settings, and the path of everything that one installation stores."""
 
     def __init__(self, path: Path | None = None) -> None:
         chosen = path or os.environ.get("INTERFRACTION_HOME") or platformdirs.user_data_dir("interfraction")
@@ -230,6 +248,7 @@ class Home:
         return self.archive / digest[:2] / f"{digest}.dcm"
 
     def prefect_secret(self) -> str:
+        """Return the credentials of our Prefect server, creating them on first use."""
         path = self.run / "prefect-secret"
         with FileLock(path.with_suffix(".lock")):
             if not path.exists():

@@ -1,1 +1,1 @@
-"""Dose-volume histograms, the dose of the day, its accumulation, and goals."""
+"""Dose-volume histograms, the dose of the day, its accumulation and its goals are computed here."""

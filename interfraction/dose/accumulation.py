@@ -1,4 +1,4 @@
-"""What each piece of planned tissue has received, on the planning CT."""
+"""A day's dose is mapped back to the planning CT, so that it can be accumulated."""
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ INVERSE_MM = 5.0
 
 
 def received(dose: Volume, deformation: Deformation) -> Volume:
-    """The planned dose stays where the match put it, and each tissue gets the dose of the place where it lay."""
+    """Return the dose that each planned tissue got where it lay that day, with the dose fixed by the match."""
     coarse, field_mm = dose.grid.with_spacing(INVERSE_MM), deformation.field_mm
     at_planned_place = deformation.pull_back(field_mm, deformation.grid, coarse)
     moved_mm = torch.einsum("ij,jzyx->izyx", tensor(-deformation.rigid[:3, :3], field_mm.device), at_planned_place)

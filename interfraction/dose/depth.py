@@ -1,4 +1,4 @@
-"""The water-equivalent depth of the target along the beams."""
+"""The change in the target's water-equivalent depth is measured along the beams."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,13 +15,15 @@ DIRECTIONS_A_SECTOR = 3  # of an arc, whose directions are 10 degrees apart
 
 @dataclass(frozen=True, eq=False)
 class Beam:
+    """A beam is given by the positions of its source, and the share of its output from each."""
+
     name: str
     sources_mm: Array  # (n, 3) in the plan: one for a fixed beam, and several along an arc
     weights: Array
 
 
 def density_of(hu: Tensor, body: Tensor, grid: Grid) -> Tensor:
-    """Electron density relative to water's, by a generic two-line curve. The couch is left out."""
+    """Return the electron density relative to water's, by a generic two-line curve. The couch is left out."""
     density = 1 + (hu.clamp(max=0) + 0.55 * hu.clamp(0, 3000)) / 1000
     return density.clamp_(min=0) * dilate(body, grid, grid.spacing_mm)
 
@@ -29,7 +31,7 @@ def density_of(hu: Tensor, body: Tensor, grid: Grid) -> Tensor:
 def depth_change_mm(
     planned: tuple[Tensor, Grid], today: tuple[Tensor, Grid], target_mm: Array, beams: Sequence[Beam]
 ) -> tuple[float, str]:
-    """The largest change of any beam, with its name. Both densities lie in the plan's frame.
+    """Return the largest change of any beam, with its name. Both densities lie in the plan's frame.
 
     A beam's change is the mean over the target. An arc's is the mean size of its sectors' changes, so that one side
     cannot cancel the other; its sign is that of their sum. Beyond today's slices, nothing is taken to have changed.

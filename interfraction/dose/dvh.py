@@ -1,4 +1,4 @@
-"""A dose-volume histogram, and the figures that are read from it."""
+"""A dose-volume histogram (DVH) is computed from a structure's sample points."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -16,35 +16,41 @@ BINS = 20_000
 
 @dataclass(frozen=True, eq=False)
 class Dvh:
+    """A cumulative DVH is held as the dose at fixed shares of the volume."""
+
     volume_cc: float
     mean_gy: float
     doses_gy: Array  # the least dose in each of SHARES
     outside_cc: float = 0.0  # beyond the dose grid, and counted as 0 Gy
 
     def dose_to(self, percent: float) -> float:
+        """Return the least dose in the hottest `percent` of the volume, such as D95%."""
         return float(np.interp(percent / 100, SHARES, self.doses_gy))
 
     def dose_to_cc(self, volume_cc: float) -> float:
-        """Of a structure smaller than that, its least dose."""
+        """Return the least dose in the hottest `volume_cc`, or in all of a structure that is smaller."""
         return self.dose_to(100 * volume_cc / self.volume_cc)
 
     def percent_at(self, dose_gy: float) -> float:
-        """The part of the volume that gets at least a dose."""
+        """Return the percentage of the volume that gets at least a dose."""
         return 100 * float(np.interp(-dose_gy, -self.doses_gy, SHARES))
 
     def times(self, factor: float) -> "Dvh":
+        """Return the DVH with every dose scaled by a factor."""
         return Dvh(self.volume_cc, self.mean_gy * factor, self.doses_gy * factor, self.outside_cc)
 
     def stored(self) -> list[float]:
+        """Return the DVH as a flat list of numbers, for JSON."""
         return np.r_[self.volume_cc, self.mean_gy, self.outside_cc, self.doses_gy].round(4).tolist()
 
     @classmethod
     def from_stored(cls, values: list[Any]) -> Self:
+        """Read what `stored` returned."""
         return cls(values[0], values[1], np.array(values[3:]), values[2])
 
 
 def dvh_of(samples: Samples, dose: Volume) -> Dvh:
-    """The dose is interpolated linearly, and reaches half a voxel beyond its outermost points."""
+    """Return a structure's DVH. The dose is interpolated linearly, and reaches half a voxel beyond its outer points."""
     matrix, weights = np.linalg.inv(dose.grid.affine)[2::-1], samples.weights_cc
     index = matrix[:, :3] @ samples.points_mm + matrix[:, 3:]
     inside = ((index > -0.501) & (index < np.array(dose.grid.shape)[:, None] - 0.499)).all(0)

@@ -1,4 +1,4 @@
-"""All that is kept of one scan's dose, apart from the accumulated grids."""
+"""A dose record is all that is kept of one scan's dose, apart from the accumulated grids."""
 
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
@@ -12,7 +12,7 @@ IDEAL_SHIFT = "it assumes an ideal couch shift"
 
 @dataclass(frozen=True)
 class OrganDose:
-    """`planned` and `today` are as if the whole course went like that."""
+    """These are one organ's DVHs. `planned` and `today` are scaled as if the whole course went like that."""
 
     is_target: bool
     truncated: bool
@@ -26,6 +26,8 @@ class OrganDose:
 
 @dataclass(frozen=True)
 class DoseRecord:
+    """A record holds each organ's DVHs at one scan, and how many fractions they cover."""
+
     is_matched: bool  # by the treatment's own match, and not by ours
     organs: dict[str, OrganDose] = field(default_factory=dict)
     reference_gy: float = 0.0  # the target's planned median in the RT Dose, for the overlay
@@ -36,9 +38,11 @@ class DoseRecord:
 
     @property
     def caveat(self) -> str:
+        """Return the sentence that says how the dose was estimated, to be shown with it."""
         return ESTIMATE if self.is_matched else f"{ESTIMATE}; {IDEAL_SHIFT}"
 
     def stored(self) -> dict[str, Any]:
+        """Return the record as plain values, for JSON."""
         organs = {
             name: {key: value.stored() if isinstance(value, Dvh) else value for key, value in vars(organ).items()}
             for name, organ in self.organs.items()
@@ -47,6 +51,7 @@ class DoseRecord:
 
     @classmethod
     def from_stored(cls, values: dict[str, Any]) -> Self:
+        """Read what `stored` returned."""
         curves = {item.name for item in fields(OrganDose) if item.type in (Dvh, Dvh | None)}
 
         def organ(stored: dict[str, Any]) -> OrganDose:

@@ -1,4 +1,4 @@
-"""A structure as points that each stand for a small volume.
+"""A structure is sampled as points that each stand for a small volume.
 
 A structure reaches half a slice beyond its end contours. Between two planes its outline slides from one contour to the
 next, while its area follows a parabola through the neighbouring planes, so there are no steps for a gradient to show.
@@ -20,16 +20,19 @@ FINEST_MM, COARSEST_MM, MOST_PIXELS_ACROSS = 0.02, 2.5, 500
 
 @dataclass(frozen=True, eq=False)
 class Samples:
+    """Samples are points within a structure, each with the volume that it stands for."""
+
     points_mm: Array  # (3, n)
     weights_cc: Array
 
     @property
     def volume_cc(self) -> float:
+        """Return the structure's volume, which is the sum of the weights."""
         return float(self.weights_cc.sum(dtype=float))
 
 
 def samples_of(structure: Structure, pitch_mm: float) -> Samples:
-    """`pitch_mm` is the thickness of a structure with too few planes to show one."""
+    """Sample a structure. `pitch_mm` is the slice thickness of one with too few planes to show it."""
     axes, area_mm2 = _axes(structure)
     along = np.concatenate(structure.contours) @ axes
     span = np.ptp(along, axis=0)
@@ -55,7 +58,7 @@ def samples_of(structure: Structure, pitch_mm: float) -> Samples:
 
 
 def _axes(structure: Structure) -> tuple[Array, float]:
-    """Two directions in the contours' planes and their normal, as columns, and the sum of the contours' areas."""
+    """Return two directions in the contours' planes and their normal, as columns, and the contours' total area."""
     loops = (loop - loop[0] for loop in structure.contours)
     areas = np.array([(product := loop[:-1].T @ loop[1:]) - product.T for loop in loops])[:, (1, 2, 0), (2, 0, 1)] / 2
     sizes = np.linalg.norm(areas, axis=1)
@@ -69,7 +72,7 @@ def _axes(structure: Structure) -> tuple[Array, float]:
 
 
 def _bends(areas: Array, heights: Array, joined: Array) -> Array:
-    """For each gap, the square term of the flatter of the two parabolas that span it; none where they disagree."""
+    """Return each gap's square term of the flatter of the two parabolas that span it, or 0 where they disagree."""
     slopes = np.where(joined[1:-1], np.diff(areas) / np.diff(heights), np.nan)
     terms = np.r_[np.nan, np.diff(slopes) / (heights[2:] - heights[:-2]), np.nan]
     least, most = np.fmin(terms[:-1], terms[1:]), np.fmax(terms[:-1], terms[1:])
@@ -77,7 +80,7 @@ def _bends(areas: Array, heights: Array, joined: Array) -> Array:
 
 
 def _inner_points(plane: Array) -> tuple[Array, Array]:
-    """The middle of what each pixel holds, as (x, y), and each pixel's distance from the contour."""
+    """Return the middle of what each pixel holds, as (x, y), and each pixel's distance from the contour."""
     points = np.indices(plane.shape, np.float32)[::-1]
     padded, is_cut = np.pad(plane, 1), (plane > 0) & (plane < 1)
     inward = np.stack([padded[1:-1, 2:] - padded[1:-1, :-2], padded[2:, 1:-1] - padded[:-2, 1:-1]])
@@ -107,12 +110,11 @@ def _between(
 
 
 def _columns(points: Array, shares: Array, reach: Array, start: float, end: float, pixel: float) -> Array:
-    """Rows of x, y, height and weight, for columns that rise from `start` by a part of the way to `end`."""
+    """Return rows of x, y, height and weight, for columns that rise from `start` by a part of the way to `end`."""
     at, layers = np.flatnonzero(shares), int(np.clip(np.ceil(abs(end - start) / pixel), 1, 200))
     filled = np.clip(reach.flat[at] * layers - np.arange(layers)[:, None], 0, 1)
     layer, column = np.nonzero(filled)
     filled, at, step = filled[layer, column], at[column], (end - start) / layers
     x, y = points[0].flat[at], points[1].flat[at]
-    return np.array(
-        [x, y, start + step * (layer + filled * (at * GOLDEN % 1)), shares.flat[at] * filled * abs(step)], np.float32
-    )
+    heights = start + step * (layer + filled * (at * GOLDEN % 1))
+    return np.array([x, y, heights, shares.flat[at] * filled * abs(step)], np.float32)

@@ -1,4 +1,4 @@
-"""Finding a scan or a plan in a folder."""
+"""A scan or a plan is found among the DICOM files of a folder."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ from interfraction.formats.dicom.series import CtSeries, read_series
 
 @dataclass
 class Folder:
-    """The DICOM objects below a path, parsed and not yet decoded."""
+    """A folder holds the DICOM objects below a path, parsed but with their pixels not yet decoded."""
 
     path: Path
     images: dict[str, list[Dataset]] = field(default_factory=lambda: defaultdict(list))
@@ -29,6 +29,7 @@ class Folder:
 
     @classmethod
     def read(cls, path: Path) -> "Folder":
+        """Parse every DICOM file below a path, and sort the objects by kind and series."""
         folder = cls(path)
         for file, dataset in read_files([path]):
             with naming(file):
@@ -40,7 +41,7 @@ class Folder:
         return folder
 
     def series(self, among: tuple[str, ...] = ()) -> CtSeries:
-        """The folder's one CT series, or its one of those named."""
+        """Return the folder's only CT series, or its only one among the given UIDs."""
         with naming(self.path):
             if not self.images:
                 raise InputError("No CT images are there.")
@@ -55,6 +56,7 @@ class Folder:
             return first
 
     def regs(self) -> list[Reg]:
+        """Return the folder's spatial registrations."""
         regs = []
         for file, dataset in self.others[ObjectKind.REGISTRATION]:
             with naming(file):
@@ -62,7 +64,7 @@ class Folder:
         return regs
 
     def rtstruct(self) -> RtStruct:
-        """The folder's one structure set with contours, or the one that its RT Plan names."""
+        """Return the folder's only structure set with contours, or the one that its RT Plan names."""
         found = {}
         for file, dataset in self.others[ObjectKind.STRUCTURES]:
             with naming(file):
@@ -79,7 +81,7 @@ class Folder:
             return found[keys[0]]
 
     def plan_dose(self, rtstruct: RtStruct, named_plans: Sequence[str]) -> dict[str, Any]:
-        """The highest dose of the plan, or why it has no dose. Contours do not depend on it."""
+        """Return the plan's highest dose, or the reason why it has none. Contouring does not depend on it."""
         try:
             rtplans = [read_rtplan(dataset) for _, dataset in self.others[ObjectKind.PLAN]]
             given = [dataset for _, dataset in self.others[ObjectKind.DOSE] if not read_header(dataset).is_ours]

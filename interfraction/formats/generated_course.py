@@ -1,4 +1,4 @@
-"""Generated courses as the DICOM objects that a planning system and a linac would send."""
+"""Generated courses are written as the DICOM objects that a planning system and a linac would send."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from interfraction.formats.dicom.files import read_file
 from interfraction.formats.dicom.series import CtSeries, read_series
 from interfraction.formats.dicom.write_rtstruct import build_rtstruct
 from interfraction.formats.dicom.write_series import ct_template, write_series
-from interfraction.formats.dicom.writing import decimals, derived_from, item, new_uid, save, stamp
+from interfraction.formats.dicom.writing import decimals, derived_from, item, new_uid, reference, save, stamp
 from interfraction.formats.generated_plan import plan_and_dose
 from interfraction.imaging.grid import AIR_HU, Array, Grid, Volume
 from interfraction.imaging.resample import blur, resample
@@ -33,6 +33,8 @@ KINDS = {"BODY": "EXTERNAL", "PTV": "PTV", "GTV": "GTV"}
 
 @dataclass(frozen=True, eq=False)
 class GeneratedDay:
+    """A generated day names one fraction's files, and holds its true match and true CT."""
+
     cbct: Path
     truth: Path
     scan_to_plan: Array
@@ -41,7 +43,7 @@ class GeneratedDay:
 
 
 class GeneratedCourse:
-    """Writes `plan/` at once, and a folder with `cbct/` and `truth.dcm` for each day asked for."""
+    """A course writes `plan/` at once, and a folder with `cbct/` and `truth.dcm` for each day asked for."""
 
     def __init__(
         self,
@@ -87,7 +89,7 @@ class GeneratedCourse:
         weight_mm: float = 0.0,
         imager: Imager | None = None,
     ) -> GeneratedDay:
-        """With no `fillings`, the hollow organs fill at random."""
+        """Simulate and write one fraction. With no `fillings`, the hollow organs fill at random."""
         random, folder = self._random, self.folder / name
         if fillings is None:
             anatomy = with_gas(random_day(self._anatomy, random, weight_mm), random)
@@ -96,19 +98,16 @@ class GeneratedCourse:
         organs = {organ: share for organ, share in anatomy.structures.items() if organ not in ("BODY", GUT)}
         box = anatomy.grid.around_mask((torch.stack(list(organs.values())).amax(0) > 0.5).cpu().numpy())
         # Long enough to hold every organ clear of the cone's ends, as far as the patient goes.
-        length_mm = min(
-            max(box.shape[0] * box.spacing_mm[2] * 1.08 + 16, SHORTEST_SCAN_MM),
-            anatomy.grid.shape[0] * box.spacing_mm[2] - 12,
-        )
+        wanted_mm = max(box.shape[0] * box.spacing_mm[2] * 1.08 + 16, SHORTEST_SCAN_MM)
+        length_mm = min(wanted_mm, anatomy.grid.shape[0] * box.spacing_mm[2] - 12)
         width = round(410 / self.pixel_mm)
         grid = Grid.centred((round(length_mm / SLICE_MM), width, width), (self.pixel_mm, self.pixel_mm, SLICE_MM))
         scan_to_plan = np.eye(4)
         scan_to_plan[:3, :3] = Rotation.from_euler("xyz", random.normal(0, 0.8, 3), degrees=True).as_matrix()
         scan_to_plan[:3, 3] = random.normal((*anatomy.grid.centre_mm[:2], box.centre_mm[2]), (4, 4, 2))
         scan = scan_cbct(anatomy, grid, scan_to_plan, random, imager)
-        cbct = self._write_scan(
-            scan, "Patient Verification" if with_reg else "Elekta XVI", acquired_at, folder / "cbct"
-        )
+        model = "Patient Verification" if with_reg else "Elekta XVI"
+        cbct = self._write_scan(scan, model, acquired_at, folder / "cbct")
         if with_reg:
             save(self._reg(cbct, scan_to_plan, acquired_at), folder / "cbct" / "RE.dcm")
         moved, visible = grid.moved(scan_to_plan), inside_field_of_view(grid, anatomy.hu.device)
@@ -129,14 +128,9 @@ class GeneratedCourse:
         self, shares: Mapping[str, Tensor], grid: Grid, series: CtSeries, label: str, path: Path
     ) -> Dataset:
         grid = replace(grid, frame_uid=series.volume.grid.frame_uid)
-        structures = [
-            trace(
-                Volume(share.cpu().numpy(), grid),
-                Structure(name, (), KINDS.get(name, "ORGAN"), (255, 80, 80) if name == "GTV" else (150, 160, 255)),
-            )
-            for name, share in shares.items()
-            if name != GUT
-        ]
+        colours = {"GTV": (255, 80, 80)}
+        blank = [Structure(name, (), KINDS.get(name, "ORGAN"), colours.get(name, (150, 160, 255))) for name in shares]
+        structures = [trace(Volume(shares[like.name].cpu().numpy(), grid), like) for like in blank if like.name != GUT]
         dataset = build_rtstruct(structures, series, label, "Simulated")
         dataset.Manufacturer = dataset.ManufacturerModelName = MAKER
         save(dataset, path)
@@ -144,23 +138,17 @@ class GeneratedCourse:
 
     def _reg(self, cbct: CtSeries, scan_to_plan: Array, made_at: datetime) -> Dataset:
         def registration(series: CtSeries, matrix: Array) -> Dataset:
-            step = item(
-                FrameOfReferenceTransformationMatrixType="RIGID",
-                FrameOfReferenceTransformationMatrix=decimals(matrix.ravel()),
-            )
+            step = item(FrameOfReferenceTransformationMatrixType="RIGID")
+            step.FrameOfReferenceTransformationMatrix = decimals(matrix.ravel())
             return item(
                 FrameOfReferenceUID=series.volume.grid.frame_uid,
-                ReferencedImageSequence=[
-                    item(ReferencedSOPClassUID=uid.CTImageStorage, ReferencedSOPInstanceUID=image.uid)
-                    for image in series.slices
-                ],
+                ReferencedImageSequence=[reference(image.uid) for image in series.slices],
                 MatrixRegistrationSequence=[item(MatrixSequence=[step], RegistrationTypeCodeSequence=[])],
             )
 
         dataset = derived_from(self._ct.attributes, uid.SpatialRegistrationStorage, "REG", "Simulated")
-        dataset.update(
-            item(Manufacturer=MAKER, ContentLabel="ONLINEMATCH", ContentDescription="", ContentCreatorName="")
-        )
+        dataset.Manufacturer = MAKER
+        dataset.update(item(ContentLabel="ONLINEMATCH", ContentDescription="", ContentCreatorName=""))
         dataset.RegistrationSequence = [registration(self._ct, np.eye(4)), registration(cbct, scan_to_plan)]
         stamp(dataset, "Content", made_at)
         return dataset

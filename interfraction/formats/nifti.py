@@ -1,4 +1,4 @@
-"""Volumes to and from NIfTI files. NRRD and MHA are read too."""
+"""Volumes are read from NIfTI, NRRD and MHA files, and written as NIfTI."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ from interfraction.imaging.grid import Grid, Volume
 
 
 def read_nifti(path: Path) -> Volume:
-    """Turned so that its axes run as nearly as they can to the left, the back and the head."""
+    """Read a volume, turned so that its axes run as nearly as they can to the left, the back and the head."""
     import SimpleITK as sitk  # `simulate` only writes, and must run without it
 
     try:
@@ -29,6 +29,7 @@ def read_nifti(path: Path) -> Volume:
 
 
 def read_labels(path: Path) -> Volume:
+    """Read a label map, refusing values that are not whole numbers from 0 to 65535."""
     labels = read_nifti(path)
     values = labels.array.astype(np.uint16)
     if (values != labels.array).any():
@@ -37,7 +38,7 @@ def read_labels(path: Path) -> Volume:
 
 
 def label_names(path: Path) -> dict[int, str]:
-    """From JSON that maps values to names or names to values, by itself or as nnU-Net's `labels`."""
+    """Read the labels' names from JSON that maps values to names or the reverse, bare or as nnU-Net's `labels`."""
     try:
         table = json.loads(path.read_bytes())
         pairs = [(key, value) if key.isdigit() else (value, key) for key, value in table.get("labels", table).items()]

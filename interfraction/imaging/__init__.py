@@ -1,1 +1,1 @@
-"""Grids, volumes, structures and resampling, in patient LPS millimetres with arrays indexed (z, y, x)."""
+"""Grids, volumes and structures are in patient LPS millimetres, with arrays indexed (z, y, x)."""

@@ -1,4 +1,4 @@
-"""The patient's outline, and the soft tissue and lungs within it."""
+"""These functions find the patient's outline, and the soft tissue and lungs within it."""
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0
 
 
 def body_of(tissue: Tensor, grid: Grid) -> Tensor:
-    """Tissue with its gas filled in, less anything as thin as a couch top or a mask, or as small as a rail."""
+    """Return tissue with its gas filled in, less anything as thin as a couch top or a mask, or as small as a rail."""
     solid = dilate(erode(tissue, grid, (4, 4, 0)), grid, (6, 6, 0)) & tissue
     labels, count = ndimage.label(~solid.cpu().numpy(), _IN_PLANE)
     is_air = np.zeros(count + 1, bool)
@@ -31,7 +31,7 @@ def body_of(tissue: Tensor, grid: Grid) -> Tensor:
 
 
 def tissue_hu(hu: Tensor) -> float:
-    """What a scan's soft tissue reads, fat and muscle together."""
+    """Return the median HU of a scan's soft tissue, fat and muscle together."""
     few = hu[::2, ::3, ::3].clamp(max=300).cpu().numpy().ravel()
     tissue = few[few > threshold_otsu(few)]
     if not len(tissue) or not -700 < np.median(tissue) <= 300:
@@ -40,12 +40,12 @@ def tissue_hu(hu: Tensor) -> float:
 
 
 def normalised(hu: Tensor, reading_hu: float) -> Tensor:
-    """Scaled so that soft tissue, which read `reading_hu`, reads alike on every scanner."""
+    """Scale HU so that soft tissue, which read `reading_hu`, reads alike on every scanner."""
     return (hu - AIR_HU) * ((TYPICAL_TISSUE_HU - AIR_HU) / (reading_hu - AIR_HU)) + AIR_HU
 
 
 def lungs_of(hu: Tensor, body: Tensor, grid: Grid) -> Tensor:
-    """Large low-density regions of a CT that, unlike bowel gas, are denser than air."""
+    """Return a mask over a CT's large low-density regions that, unlike bowel gas, are denser than air."""
     labels, count = ndimage.label(erode(body & (hu < -450), grid, 4).cpu().numpy())
     inside = labels > 0
     sizes = np.bincount(labels[inside], minlength=count + 1)

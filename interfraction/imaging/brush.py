@@ -1,4 +1,4 @@
-"""Correcting one slice's contours with a round brush."""
+"""One slice's contours are corrected with a round brush."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ PIXEL_MM = 0.5
 
 
 def brushed(loops: Sequence[Array], path_mm: Array, radius_mm: float, erase: bool) -> list[Array]:
-    """Loops and path are (n, 2) points in the slice's plane."""
+    """Return a slice's loops after a stroke that paints or erases. Loops and path are (n, 2) points in its plane."""
     points = np.pad(np.concatenate([path_mm, *loops]), ((0, 0), (0, 1)))
     grid = Grid.axial((1, 1, 1), 0, (PIXEL_MM, PIXEL_MM, 1)).around(points, (radius_mm + 2, radius_mm + 2, 0))
     like = Structure("", tuple(np.pad(loop, ((0, 0), (0, 1))) for loop in loops))

@@ -1,4 +1,4 @@
-"""The map from a day's scan to the planning CT."""
+"""A deformation maps a day's scan to the planning CT."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,11 +22,12 @@ class Deformation:
 
     @classmethod
     def none(cls, rigid: Array, grid: Grid, device: torch.device) -> Self:
+        """Return a purely rigid map, with a zero field on the grid."""
         return cls(rigid, torch.zeros(3, *grid.shape, device=device), grid)
 
     @classmethod
     def of_velocity(cls, velocity_mm: Tensor, grid: Grid, halvings: int = 3) -> Self:
-        """Where a steady flow carries each point in unit time, by scaling and squaring. It does not fold."""
+        """Integrate a stationary velocity field by scaling and squaring, which gives a map that does not fold."""
         flow = cls(np.eye(4), velocity_mm / 2**halvings, grid)
         for _ in range(halvings):
             flow = flow.plus(flow.warp(flow.field_mm, grid, grid))
@@ -34,29 +35,33 @@ class Deformation:
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> Self:
+        """Read what `save` wrote."""
         with np.load(path) as stored:
             field_mm = stored["field_mm"]
             return cls(stored["rigid"], tensor(field_mm, device), Grid(field_mm.shape[1:], stored["affine"]))
 
     def save(self, path: Path) -> None:
+        """Write the map as an `.npz` file, with the field in half precision."""
         np.savez(path, rigid=self.rigid, field_mm=self.field_mm.half().cpu().numpy(), affine=self.grid.affine)
 
     @property
     def rigid_part(self) -> Self:
+        """Return the map without its displacement field."""
         return self.none(self.rigid, self.grid.with_spacing(1000), self.field_mm.device)
 
     def rebased(self, rigid: Array) -> Self:
-        """The same map, written as a field on top of another rigid part."""
+        """Return the same map, written as a field on top of another rigid part."""
         change, device = np.linalg.inv(rigid) @ self.rigid, self.field_mm.device
         turned = torch.einsum("ij,jzyx->izyx", tensor(change[:3, :3], device), self.field_mm)
         field_mm = lattice(self.grid.shape, tensor((change - np.eye(4)) @ self.grid.affine, device), turned)
         return replace(self, rigid=rigid, field_mm=field_mm)
 
     def plus(self, field_mm: Tensor) -> Self:
+        """Return the map with more displacement added to its field."""
         return replace(self, field_mm=self.field_mm + field_mm)
 
     def coordinates(self, source: Grid, target: Grid) -> Tensor:
-        """For each voxel of a grid in the scan, where `sample` finds it in a grid of the plan."""
+        """Return, for each voxel of a grid in the scan, where `sample` finds it in a grid of the plan."""
         matrix, device = to_unit_cube(source) @ self.rigid, self.field_mm.device
         if max(self.grid.shape) == 2 and not self.field_mm.any():
             return lattice(target.shape, tensor(matrix @ target.affine, device))
@@ -64,27 +69,25 @@ class Deformation:
         return lattice(target.shape, tensor(matrix @ target.affine, device), resample(steps, self.grid, target))
 
     def warp(self, values: Tensor, source: Grid, target: Grid, outside: float | None = None) -> Tensor:
+        """Resample values from a `source` grid in the plan onto a `target` grid in the scan."""
         return sample(values, self.coordinates(source, target), outside)
 
     def pull_back(self, values: Tensor, source: Grid, target: Grid, outside: float | None = None) -> Tensor:
-        """The inverse of `warp`: values in the scan, on a grid in the plan."""
+        """Resample values in the scan onto a grid in the plan, which is the inverse of `warp`."""
         placed = lattice(target.shape, tensor(np.linalg.inv(self.rigid) @ target.affine, values.device))
 
         def read(image: Tensor, grid: Grid, points_mm: Tensor, beyond: float | None) -> Tensor:
             matrix = tensor(to_unit_cube(grid), image.device)
-            return sample(
-                image,
-                torch.einsum("ij,jzyx->izyx", matrix[:3, :3], points_mm) + matrix[:3, 3, None, None, None],
-                beyond,
-            )
+            turned = torch.einsum("ij,jzyx->izyx", matrix[:3, :3], points_mm)
+            return sample(image, turned + matrix[:3, 3, None, None, None], beyond)
 
         points_mm = placed.clone()
-        for _ in range(25):  # short steps, which settle even where tissue has shrunk to a third
+        for _ in range(25):  # short steps, which converge even where tissue has shrunk to a third
             points_mm.lerp_(placed - read(self.field_mm, self.grid, points_mm, None), 0.35)
         return read(values, source, points_mm, outside)
 
     def jacobian(self) -> Tensor:
-        """Planned volume over today's volume, at each point of the field. Zero or less is a fold."""
+        """Return the planned volume over today's volume at each point of the field. Zero or less is a fold."""
         per_index = torch.stack(torch.gradient(self.field_mm, dim=(3, 2, 1)), dim=1)
         to_mm = tensor(np.linalg.inv(self.grid.affine[:3, :3]), per_index.device)
         gradient = torch.einsum("ijzyx,jk->ikzyx", per_index, to_mm)

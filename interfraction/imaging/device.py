@@ -1,4 +1,4 @@
-"""Choosing the processor."""
+"""These functions choose the processor, and spread small jobs over its cores."""
 
 import logging
 import threading
@@ -20,7 +20,7 @@ Made = TypeVar("Made")
 
 
 def pick_device(name: str = "auto") -> torch.device:
-    """The device for a setting of "auto", "cpu" or "cuda"."""
+    """Return the device for a setting of "auto", "cpu" or "cuda"."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and not torch.cuda.is_available():
@@ -35,7 +35,7 @@ def warm_up(name: str = "auto") -> None:
 
 
 def on_device_or_cpu(work: Callable[[torch.device], Made], device: torch.device) -> Made:
-    """Work that does not fit on the GPU is done again on the CPU."""
+    """Run work on a device, and run it again on the CPU if it does not fit on the GPU."""
     with suppress(torch.OutOfMemoryError):
         return work(device)
     logger.warning("The work does not fit on the GPU, and goes to the CPU.")
@@ -44,7 +44,7 @@ def on_device_or_cpu(work: Callable[[torch.device], Made], device: torch.device)
 
 
 def side_by_side(work: Callable[[Item], Made], items: Iterable[Item]) -> list[Made]:
-    """For many small jobs that are mostly NumPy, which uses one core for each. They must not call this themselves."""
+    """Run many small NumPy jobs in threads, and return their results in order. They must not call this themselves."""
     return list(_pool().map(work, items))
 
 

@@ -1,4 +1,4 @@
-"""Which part of a CBCT's grid was really imaged.
+"""The field of view is the part of a CBCT's grid that was really imaged.
 
 A CBCT has no padding value: beyond its cylinder it holds the same value as clean air. The cylinder shows only where
 tissue, couch or noise reaches its wall, and it is off-centre in a scan that was resampled.
@@ -21,14 +21,14 @@ DIRECTIONS = 120
 
 @dataclass(frozen=True, eq=False)
 class FieldOfView:
-    """A stack of circles, one for each slice of `grid`. Most scanners narrow to a cone at both ends."""
+    """The field is a stack of circles, one for each slice of `grid`. Most narrow to a cone at both ends."""
 
     grid: Grid
     centre_mm: Array  # (x, y) along the grid's own axes, from its first voxel
     radii_mm: Array  # 0 for a blank slice
 
     def depth_mm(self, target: Grid, device: "torch.device") -> "torch.Tensor":
-        """How far inside the field each voxel of a parallel grid lies; negative outside."""
+        """Return how far inside the field each voxel of a parallel grid lies, which is negative outside."""
         from interfraction.imaging.resample import tensor  # the dashboard finds the field without torch
 
         spacing, size = self.grid.spacing_mm, self.grid.size
@@ -45,6 +45,7 @@ class FieldOfView:
 
 
 def find_field_of_view(cbct: Volume) -> FieldOfView:
+    """Fit the reconstruction cylinder to the outline of a CBCT's signal, and refuse a blank scan."""
     grid = cbct.grid
     stride = max(int(1.9 / grid.spacing_mm[:2].max()), 1)
     hu = cbct.array[:, ::stride, ::stride]
@@ -66,7 +67,7 @@ def find_field_of_view(cbct: Volume) -> FieldOfView:
 
 
 def _wall(points: Array) -> Array | None:
-    """The centre of the enclosing circle that most of the outline follows, if a sixth of it follows any."""
+    """Return the centre of the enclosing circle that most of the outline follows, if a sixth of it follows any."""
     angles = np.linspace(0, 2 * np.pi, DIRECTIONS, endpoint=False)
     outline = points[np.argmax(np.column_stack([np.cos(angles), np.sin(angles)]) @ points.T, axis=1)]
     # Each candidate is the circle through three points of the outline.

@@ -1,4 +1,4 @@
-"""From contours to voxels."""
+"""Contours are rasterised into voxels."""
 
 import numpy as np
 
@@ -13,17 +13,17 @@ LINES_PER_ROW = 4
 
 
 def mask_of(structure: Structure, grid: Grid) -> Volume:
-    """The voxels whose centres lie inside a structure, on a window of the lattice that holds all of it."""
+    """Return the voxels whose centres lie inside a structure, on a window of the lattice that holds all of it."""
     return _rasterise(structure, grid, partial=False)
 
 
 def occupancy_of(structure: Structure, grid: Grid) -> Volume:
-    """The fraction of each voxel that a structure fills, on a window of the lattice that holds all of it."""
+    """Return the fraction of each voxel that a structure fills, on a window of the lattice that holds all of it."""
     return _rasterise(structure, grid, partial=True)
 
 
 def slabs(planes_mm: Array, image_pitch_mm: float, slab_mm: float | None = None) -> tuple[Array, Array]:
-    """Where the slab of each contour plane starts and ends.
+    """Return where the slab of each contour plane starts and ends.
 
     A slab reaches half-way to the next plane of the same piece. Planes at a steady pitch belong to one piece even
     if that pitch is coarser than the image's, so that they give no stripes.
@@ -42,7 +42,7 @@ def slabs(planes_mm: Array, image_pitch_mm: float, slab_mm: float | None = None)
 
 
 def filled_planes(structure: Structure, grid: Grid, partial: bool) -> tuple[Array, Array, Array, Array, Grid]:
-    """Each plane's pixels; its height, and its slab's two ends, in mm from the grid's first slice; and their window."""
+    """Return each plane's pixels, its height and its slab's ends in mm from the first slice, and their window."""
     points = np.concatenate(structure.contours)
     if np.ptp(points, axis=0).max() > LARGEST_SPAN_MM:
         raise InputError(f"Structure {structure.name!r} spans more than {LARGEST_SPAN_MM:.0f} mm; correct it.")
@@ -85,7 +85,7 @@ def _rasterise(structure: Structure, grid: Grid, partial: bool) -> Volume:
 
 
 def _fill(a: Array, b: Array, plane: Array, shape: tuple[int, ...], partial: bool) -> Array:
-    """Even-odd scan conversion of the edges a to b, for all planes at once."""
+    """Scan-convert the edges from a to b by the even-odd rule, for all planes at once."""
     lines = LINES_PER_ROW if partial else 1
     ya, yb = ((end[:, 1] + 0.5) * lines - 0.5 for end in (a, b))
     first = np.ceil(np.minimum(ya, yb)).astype(int)

@@ -1,4 +1,4 @@
-"""The one resampler, and the filters that go with it. Tensors are (..., z, y, x), on CPU or CUDA."""
+"""All resampling and filtering goes through this module. Tensors are (..., z, y, x), on CPU or CUDA."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -18,11 +18,12 @@ POINTS_AT_ONCE = 2**18  # which stay in the processor's cache
 
 
 def tensor(values: ArrayLike, device: torch.device) -> Tensor:
+    """Return array-like values as a float32 tensor on a device."""
     return torch.as_tensor(np.asarray(values)).to(device).float()
 
 
 def lattice(shape: tuple[int, ...], matrix: Tensor, onto: Tensor | None = None) -> Tensor:
-    """A 4 x 4 matrix applied to every (x, y, z) index of an array, as (3, z, y, x). Adds to `onto` if given."""
+    """Apply a 4 x 4 matrix to every (x, y, z) index of an array, giving (3, z, y, x). Add to `onto` if given."""
     z, y, x = (torch.arange(n, device=matrix.device, dtype=matrix.dtype) for n in shape)
     across, down, up, origin = matrix[:3].T[..., None, None, None]
     plane, heights = origin + across * x + down * y[:, None], up * z[:, None, None]
@@ -30,14 +31,14 @@ def lattice(shape: tuple[int, ...], matrix: Tensor, onto: Tensor | None = None) 
 
 
 def to_unit_cube(grid: Grid) -> Array:
-    """The matrix from millimetres to the coordinates that `sample` takes: -1 and 1 at the grid's outer faces."""
+    """Return the matrix from millimetres to the coordinates of `sample`, which are -1 and 1 at the outer faces."""
     scale = np.diag([*(2 / grid.size), 1.0])
     scale[:3, 3] = 1 / grid.size - 1
     return scale @ np.linalg.inv(grid.affine)
 
 
 def sample(values: Tensor, coordinates: Tensor, outside: float | None = None) -> Tensor:
-    """Interpolate linearly at unit-cube coordinates (3, ...). Beyond the grid: `outside`, or else the edge value."""
+    """Interpolate linearly at unit-cube coordinates (3, ...). Beyond the grid, give `outside` or the edge value."""
     source = (values - outside if outside else values).reshape(-1, *values.shape[-3:])
     points, padding = coordinates.reshape(3, -1), "border" if outside is None else "zeros"
     if values.is_cuda or coordinates.requires_grad or values.requires_grad or min(source.shape[1:]) < 2:
@@ -75,9 +76,8 @@ def _between_slices(source: Tensor, points: Tensor, padding: str, out: Tensor) -
 
 def sample_at(values: Tensor, grid: Grid, points_mm: Array, outside: float | None = None) -> Tensor:
     """Interpolate linearly at points of shape (..., 3)."""
-    return sample(
-        values, tensor(transform_points(to_unit_cube(grid), points_mm), values.device).movedim(-1, 0), outside
-    )
+    coordinates = tensor(transform_points(to_unit_cube(grid), points_mm), values.device)
+    return sample(values, coordinates.movedim(-1, 0), outside)
 
 
 def resample(values: Tensor, source: Grid, target: Grid, outside: float | None = None) -> Tensor:
@@ -91,7 +91,7 @@ def resample(values: Tensor, source: Grid, target: Grid, outside: float | None =
 
 
 def shrunk(volume: Volume, spacing_mm: ArrayLike, device: torch.device) -> tuple[Tensor, Grid]:
-    """A scan at another spacing: in-plane first, a few slices at a time, so that it is never held whole as floats."""
+    """Resample a scan to another spacing, a few slices at a time, so that it is never held whole as floats."""
     if (volume.grid.size * volume.grid.spacing_mm > LARGEST_EXTENT_MM).any():
         raise InputError("The scan is wider than 1 m or longer than 2.2 m; check its pixel spacing and positions.")
     grid = volume.grid.with_spacing(spacing_mm)
@@ -104,12 +104,12 @@ def shrunk(volume: Volume, spacing_mm: ArrayLike, device: torch.device) -> tuple
 
 
 def regrid(volume: Volume, target: Grid, device: torch.device) -> Tensor:
-    """A CT on a coarser grid, with air beyond it."""
+    """Resample a CT onto a coarser grid, with air beyond it."""
     return resample(tensor(volume.array, device), volume.grid, target, AIR_HU)
 
 
 def interpolation_weights(source: Grid, target: Grid, clamp: bool = True) -> list[Array]:
-    """For each of x, y and z, the matrix that reads a grid at the voxels of a parallel one."""
+    """Return, for each of x, y and z, the matrix that reads a grid at the voxels of a parallel one."""
     steps, matrices = np.linalg.inv(source.affine) @ target.affine, []
     for axis, count in enumerate(source.size):
         at = steps[axis, 3] + steps[axis, axis] * np.arange(target.size[axis])
@@ -121,14 +121,14 @@ def interpolation_weights(source: Grid, target: Grid, clamp: bool = True) -> lis
 
 
 def blur(values: Tensor, grid: Grid, sigma_mm: ArrayLike) -> Tensor:
-    """Gaussian blur. Weights are renormalised at the edges."""
+    """Apply a Gaussian blur, whose weights are renormalised at the edges."""
     sigmas = (np.asarray(sigma_mm) / grid.spacing_mm).tolist()
     sizes = values.shape[:-4:-1]
     return along_axes(values, [_gaussian(n, s, values.device) for n, s in zip(sizes, sigmas, strict=True)])
 
 
 def broad_blur(grid: Grid, sigma_mm: float, device: torch.device) -> Callable[[Tensor], Tensor]:
-    """A Gaussian blur over many voxels, which is worked out on a coarse lattice and interpolated."""
+    """Return a Gaussian blur over many voxels, which is worked out on a coarse lattice and interpolated."""
     coarse = grid.with_spacing(np.maximum(grid.spacing_mm, 0.7 * sigma_mm))
     sigmas = np.sqrt(np.maximum(sigma_mm**2 - coarse.spacing_mm**2 / 4, 1)) / coarse.spacing_mm
     shrinking = zip(coarse.size.tolist(), sigmas.tolist(), interpolation_weights(grid, coarse), strict=True)

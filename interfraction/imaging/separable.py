@@ -1,4 +1,4 @@
-"""Linear filters that act along one axis at a time, as matrix products."""
+"""Separable linear filters act along one axis at a time, as matrix products."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,13 +15,14 @@ TILE = 48
 
 @dataclass(frozen=True, eq=False)
 class Band:
-    """A banded matrix. On a CPU a large one is cut into tiles of rows, each reading only the inputs that it needs."""
+    """A band is a filter's matrix. On a CPU a large one is cut into tiles of rows that read only what they need."""
 
     tiles: tuple[tuple[int, Tensor], ...]  # the first input, and the weights from there on
     growth: float
 
     @classmethod
     def of(cls, weights: Array, device: torch.device) -> Self:
+        """Cut a dense matrix of weights (output, input) into tiles on a device."""
         rows, columns = weights.shape
         count = round(min(rows, columns) / TILE) if device.type == "cpu" and columns > 2 * TILE else 1
         tiles = []

@@ -1,4 +1,4 @@
-"""Structures as stacks of closed planar contours."""
+"""Structures are stacks of closed planar contours."""
 
 import hashlib
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class ReviewMark(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """One region of interest. Contours are (n, 3) points in mm, and combine by the even-odd rule on each plane."""
+    """A structure is one ROI. Its contours are (n, 3) points in mm, and combine by the even-odd rule on each plane."""
 
     name: str
     contours: tuple[Array, ...]
@@ -31,6 +31,8 @@ class Structure:
 
 @dataclass(frozen=True, eq=False)
 class StructureSet:
+    """A structure set holds the structures of one frame of reference, and can be indexed by their names."""
+
     structures: tuple[Structure, ...]
     frame_uid: str
 
@@ -39,11 +41,12 @@ class StructureSet:
 
     @property
     def contoured(self) -> tuple[Structure, ...]:
+        """Return the structures that have at least one contour."""
         return tuple(structure for structure in self.structures if structure.contours)
 
     @property
     def digest(self) -> str:
-        """The same for two exports of the same contours."""
+        """Return a hash that is the same for two exports of the same contours."""
         digest = hashlib.sha256(self.frame_uid.encode())
         for structure in self.contoured:
             digest.update(structure.name.encode(errors="replace"))

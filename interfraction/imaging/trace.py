@@ -1,4 +1,4 @@
-"""From voxels to contours."""
+"""Voxels are traced into contours."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Treatment sites as data: organs, the names that clinics give them, and action levels."""
+"""Treatment sites are data: organs, the names that clinics give them, and action levels."""
 
 from interfraction.protocols.matching import Matched, Role, match_structures, organ_names
 from interfraction.protocols.protocol import Organ, Protocol, load_protocols

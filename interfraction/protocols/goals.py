@@ -1,4 +1,4 @@
-"""Dose goals, one to a line, as protocols and people write them."""
+"""Dose goals are written one to a line, by protocols and by people."""
 
 import re
 from dataclasses import dataclass
@@ -16,32 +16,39 @@ _LINE = re.compile(
 
 @dataclass(frozen=True)
 class Metric:
+    """A metric is one figure of a DVH, such as Dmean, D95%, D0.5cc or V40Gy."""
+
     kind: str  # "mean"; "%" or "cc" for the dose to a volume; "V" for the volume at a dose
     at: float
     unit: str
 
     @property
     def name(self) -> str:
+        """Return the metric as a goal writes it."""
         return {"mean": "Dmean", "V": f"V{self.at:g}Gy"}.get(self.kind, f"D{self.at:g}{self.kind}")
 
     @property
     def is_absolute(self) -> bool:
-        """Whether it does not depend on the structure's whole volume."""
+        """Tell whether the metric is independent of the structure's whole volume."""
         return "cc" in (self.kind, self.unit)
 
 
 @dataclass(frozen=True)
 class Goal:
+    """A goal limits one DVH metric of some organs."""
+
     organs: tuple[str, ...]
     metric: Metric
     relation: str  # "<=", ">=", or "within" two percentages below the plan: warning and action
     limits: tuple[float, ...]
 
     def applies_to(self, name: str, is_target: bool) -> bool:
+        """Tell whether the goal names a structure, or is for targets and the structure is one."""
         return any(organ.casefold() in (name.casefold(), TARGET if is_target else None) for organ in self.organs)
 
     @property
     def demand(self) -> str:
+        """Return the relation and its limits as text, such as "<= 33 Gy"."""
         if self.relation == "within":
             return "within {:g}% {:g}%".format(*self.limits)
         return f"{self.relation} {self.limits[0]:g} {self.metric.unit}"
@@ -51,7 +58,7 @@ class Goal:
 
 
 def parse_goal(line: str) -> Goal:
-    """Raises ValueError."""
+    """Parse a line such as "Rectum: V40Gy <= 60%", raising ValueError with examples if it is no goal."""
     found = _LINE.fullmatch(" ".join(line.split())) if len(line) <= 400 else None
     if found:
         kind = "mean" if found["mean"] else "V" if found["v"] else found["of"].lower()
@@ -61,12 +68,8 @@ def parse_goal(line: str) -> Goal:
         relation = {"≤": "<=", "≥": ">=", None: "within"}.get(found["relation"], found["relation"])
         percents = [metric.at] * (kind == "%") + [*limits] * (unit == "%" or relation == "within")
         doses = [metric.at] * (kind == "V") + [*limits] * (unit == "Gy")
-        if (
-            (kind == "V") != (unit == "Gy")
-            and limits[0] <= limits[-1]
-            and max([0, *percents]) <= 100
-            and max([0, *doses]) <= 300
-        ):
+        is_possible = limits[0] <= limits[-1] and max([0, *percents]) <= 100 and max([0, *doses]) <= 300
+        if is_possible and (kind == "V") != (unit == "Gy"):
             return Goal(tuple(name.strip() for name in found["organs"].split(",")), metric, relation, limits)
     raise ValueError(
         f"{line[:80]!r} is not a goal such as 'Rectum: V40Gy <= 60%', 'Stomach: D0.5cc <= 33 Gy', "

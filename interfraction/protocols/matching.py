@@ -1,4 +1,4 @@
-"""Recognising the site, and what each of a plan's structures is."""
+"""A plan's site, and what each of its structures is, are recognised by their names."""
 
 import re
 import unicodedata
@@ -24,15 +24,19 @@ _BODY_NAMES = {"body", "external", "outer contour", "patient"}
 
 
 class Role(StrEnum):
+    """A structure's role decides how it is propagated, and whether it is measured."""
+
     ORGAN = "organ"  # known to the protocol
     TARGET = "target"
     OTHER = "other"
     BODY = "body"
-    AID = "aid"  # a PTV, ring or couch: carried rigidly
+    AID = "aid"  # a PTV, ring or couch: propagated rigidly
 
 
 @dataclass(frozen=True)
 class Matched:
+    """A match ties a planning structure to its name, role and rules under a protocol."""
+
     name: str  # as we write it
     planned_name: str
     role: Role
@@ -40,15 +44,17 @@ class Matched:
 
     @property
     def is_measured(self) -> bool:
+        """Tell whether the structure's changes are measured, as those of the body and of planning aids are not."""
         return self.role not in (Role.BODY, Role.AID)
 
     @property
     def is_target(self) -> bool:
+        """Tell whether the structure is a GTV, a CTV or an organ that the protocol treats."""
         return self.role is Role.TARGET or self.organ.is_target
 
 
 def _key(name: str) -> str:
-    """A name without case, accents, spacing or a scan suffix, and with its side last."""
+    """Return a name without case, accents, spacing or a scan suffix, and with its side last."""
     plain = "".join(c for c in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(c))
     # A sign is kept: "Bladder-" or "Rectum+3" is a derived structure, not the organ.
     words = [_SIDES.get(word, word) for word in re.findall(r"[^\W_]+|\+|-$", plain) if word not in _SCAN_WORDS]
@@ -56,7 +62,7 @@ def _key(name: str) -> str:
 
 
 def candidates(protocol: Protocol, names: Iterable[str]) -> dict[str, list[str]]:
-    """The names that fit each organ."""
+    """Return the names that fit each of a protocol's organs."""
     known = {_key(alias): organ for organ, rules in protocol.organs.items() for alias in (organ, *rules.aliases)}
     found: dict[str, list[str]] = {}
     for name in names:
@@ -66,7 +72,7 @@ def candidates(protocol: Protocol, names: Iterable[str]) -> dict[str, list[str]]
 
 
 def organ_names(names: Sequence[str], protocols: Iterable[Protocol]) -> dict[str, str]:
-    """Each name as its protocol has it; a name that no protocol knows, or that has a rival, stays as it is."""
+    """Map each name to its protocol's. One that no protocol knows, or that shares an organ with another, stays."""
     standard = {name: name for name in names}
     for protocol in protocols:
         standard |= {found[0]: organ for organ, found in candidates(protocol, names).items() if len(found) == 1}
@@ -76,7 +82,7 @@ def organ_names(names: Sequence[str], protocols: Iterable[Protocol]) -> dict[str
 def match_structures(
     drawn: Sequence[tuple[str, str]], protocols: Iterable[Protocol], choices: Mapping[str, str] | None = None
 ) -> tuple[Protocol, list[Matched]]:
-    """The site of a plan, and a match for each (name, ROI type) that has contours, in the same order.
+    """Return the protocol of a plan, and a match for each (name, ROI type) that has contours, in the same order.
 
     `choices` maps an organ to the planning structure that a person picked for it.
     """
@@ -90,10 +96,8 @@ def match_structures(
     found |= {organ: [name for name in names if name == chosen] for organ, chosen in choices.items()}
     for organ, rivals in found.items():
         if len(rivals) > 1:
-            raise InputError(
-                f"The plan has {len(rivals)} candidates for {organ}: {' and '.join(map(repr, rivals))}.",
-                Remedy.NAME_ORGAN,
-            )
+            listed = " and ".join(map(repr, rivals))
+            raise InputError(f"The plan has {len(rivals)} candidates for {organ}: {listed}.", Remedy.NAME_ORGAN)
     organ_of = {rivals[0]: organ for organ, rivals in found.items()}
     taken = {organ.casefold() for organ in found}
     matches = []
@@ -102,13 +106,13 @@ def match_structures(
             matches.append(Matched(organ_of[name], name, Role.ORGAN, protocol.organs[organ_of[name]]))
         else:
             role = _role(name, kind)
-            matches.append(
-                Matched(unique_name(name, taken), name, role, protocol.target if role is Role.TARGET else Organ())
-            )
+            rules = protocol.target if role is Role.TARGET else Organ()
+            matches.append(Matched(unique_name(name, taken), name, role, rules))
     return protocol, matches
 
 
 def protocol_of(site: str, protocols: Iterable[Protocol]) -> Protocol:
+    """Return a site's protocol, or the stand-in for an unknown site."""
     return next((protocol for protocol in protocols if protocol.site == site), UNKNOWN_SITE)
 
 
@@ -137,7 +141,7 @@ def _role(name: str, kind: str) -> Role:
 
 
 def unique_name(name: str, taken: set[str]) -> str:
-    """A name that a planning system accepts, and that is not yet in `taken`, to which it is added."""
+    """Return a name that a planning system accepts and that is not yet in `taken`, to which it is added."""
     name = name.replace("\\", "/")
     short, count = name[:LONGEST_NAME].strip(), 1
     while short.casefold() in taken:

@@ -1,4 +1,4 @@
-"""The protocol file format."""
+"""A site's protocol is read from a TOML file and checked."""
 
 import re
 import tomllib
@@ -15,13 +15,15 @@ Levels = tuple[float, float]  # warning, action
 
 @dataclass(frozen=True)
 class Organ:
+    """These are a protocol's rules for one organ: its aliases, how it deforms, and its action levels."""
+
     aliases: tuple[str, ...] = ()
     colour: tuple[int, int, int] | None = None
     parts: tuple[str, ...] = ()  # the organs that it is drawn in place of
     stiffness: float = 1.0  # resistance to deformation, relative to the tissue around it
     mobile: bool = True  # whether the finest levels of registration must cover it
     airless: bool = False  # whether it never holds gas
-    fills: bool = False  # whether it fills and empties, so that a network may steer the deformation by it
+    fills: bool = False  # whether it fills and empties, so that a network's contour may guide the registration
     is_target: bool = False
     is_gut: bool = False  # deformation is unreliable in it, and a breach of its dose limit alerts at once
     volume_loss_percent: Levels | None = None
@@ -31,23 +33,30 @@ class Organ:
 
 @dataclass(frozen=True)
 class Protocol:
+    """A protocol holds all that is specific to one treatment site."""
+
     site: str
     label: str
     recognised_by: tuple[str, ...] = ()
     body_parts: tuple[str, ...] = ()  # values of Body Part Examined
     stiffness: float = 1.0
     outline_mm: float = 10.0  # the change of the body outline that warns
-    lasting_days: tuple[int, int] = (3, 5)  # past an action level on so many of the last so many scan days
+    lasting_days: tuple[int, int] = (
+        3,
+        5,
+    )  # a change is systematic if past an action level on n of the last m scan days
     depth_mm: float = 8.0  # the change of water-equivalent depth that asks for a recalculation
     target: Organ = field(default_factory=Organ)  # for any GTV or CTV
     organs: dict[str, Organ] = field(default_factory=dict)
     goals: tuple[tuple[range | None, Goal], ...] = ()  # each with the numbers of fractions that it is for
 
     def goals_for(self, fractions: int | None) -> list[Goal]:
+        """Return the dose goals for a number of fractions, with the default coverage goal if they have none."""
         own = [goal for counts, goal in self.goals if counts is None or fractions in counts]
         return own if any(goal.relation == "within" for goal in own) else [parse_goal(DEFAULT), *own]
 
     def levels_of(self, name: str, role: str) -> Organ:
+        """Return the rules for a structure: the common ones of targets, or else those of its organ."""
         return self.target if role == "target" else self.organs.get(name, Organ())
 
 
@@ -61,6 +70,7 @@ _KNOWN: dict[str, dict[str, Any]] = {"Prostate": {"is_target": True}} | {name: {
 Rule = tuple[Callable[[Any], bool], str]
 _NAMES: Rule = (lambda v: _list_of(v, str), "a list of names")
 _TABLE: Rule = (lambda v: isinstance(v, dict), "a table")
+_FLAG: Rule = (lambda v: isinstance(v, bool), "true or false")
 _STIFFNESS: Rule = (lambda v: isinstance(v, int | float) and 0.1 <= v <= 20, "a number from 0.1 to 20")
 _LEVELS: Rule = (lambda v: _list_of(v, int | float, 2) and 0 < v[0] <= v[1], "[warning, action], above 0 and rising")
 _ORGAN_KEYS: dict[str, Rule] = {
@@ -68,14 +78,8 @@ _ORGAN_KEYS: dict[str, Rule] = {
     "parts": _NAMES,
     "colour": (lambda v: _list_of(v, int, 3) and min(v) >= 0 and max(v) < 256, "[red, green, blue], from 0 to 255"),
     "stiffness": _STIFFNESS,
-    "mobile": (lambda v: isinstance(v, bool), "true or false"),
-    "airless": (lambda v: isinstance(v, bool), "true or false"),
-    "fills": (lambda v: isinstance(v, bool), "true or false"),
-    "is_gut": (lambda v: isinstance(v, bool), "true or false"),
-    "is_target": (lambda v: isinstance(v, bool), "true or false"),
-    "volume_loss_percent": _LEVELS,
-    "volume_gain_percent": _LEVELS,
-    "shift_mm": _LEVELS,
+    **dict.fromkeys(("mobile", "airless", "fills", "is_gut", "is_target"), _FLAG),
+    **dict.fromkeys(("volume_loss_percent", "volume_gain_percent", "shift_mm"), _LEVELS),
 }
 _PROTOCOL_KEYS: dict[str, Rule] = {
     "label": (lambda v: isinstance(v, str), "text"),
@@ -92,7 +96,7 @@ _PROTOCOL_KEYS: dict[str, Rule] = {
 
 
 def load_protocols(folder: Path | None = None) -> dict[str, Protocol]:
-    """The built-in protocols by site. A file in `folder` adds a site, or replaces the one of the same name."""
+    """Return the built-in protocols by site. A file in `folder` adds a site, or replaces one of the same name."""
     paths = [path for place in (Path(__file__).parent, folder) if place for path in sorted(place.glob("[!.]*.toml"))]
     return {path.stem: _read(path) for path in paths}
 

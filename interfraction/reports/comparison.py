@@ -1,4 +1,4 @@
-"""The studies of Dai et al. as one HTML page, with a CSV file for each table."""
+"""The studies of Dai et al. are reported as one HTML page, with a CSV file for each table."""
 
 from html import escape
 from pathlib import Path
@@ -22,7 +22,7 @@ MOST_PROFILES = 4
 
 
 def write_comparison(found: MethodComparison, about: str, out: Path) -> list[pd.DataFrame]:
-    """Returns the tables that sum it up, in words."""
+    """Write the comparison's page and tables into a folder, and return its summary tables for printing."""
     sections, summaries = [f"<h1>Synthetic CT and contours</h1><p>{escape(about)}</p>"], []
     if found.scores:
         table, tracking = table_one(found.scores), score_tracking(found.scores)

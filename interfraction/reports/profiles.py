@@ -1,4 +1,4 @@
-"""Images of one slice side by side, with their HU along a row and a column, as in Figure 3 of Dai et al."""
+"""Images of one slice are shown side by side with their HU profiles, as in Figure 3 of Dai et al."""
 
 from collections.abc import Mapping
 from html import escape
@@ -15,7 +15,7 @@ WINDOW_HU, PLOTTED_HU = (-250, 250), (-450, 350)
 
 
 def profile_figure(planes: Mapping[str, Array], pitch_mm: ArrayLike) -> go.Figure:
-    """Up to three images on one grid. The pitch is between rows, then columns. The lines cross in the middle."""
+    """Plot up to three images on one grid, and HU through the middle. The pitch is between rows, then columns."""
     first, count = next(iter(planes.values())), len(planes)
     tissue = np.argwhere(first > -500)
     row, column = (tissue.mean(0) if len(tissue) else np.divide(first.shape, 2)).astype(int)

@@ -1,4 +1,4 @@
-"""The study of Léger et al. as one HTML page, with a CSV file for each table."""
+"""The study of Léger et al. is reported as one HTML page, with a CSV file for each table."""
 
 from html import escape
 from pathlib import Path
@@ -16,6 +16,7 @@ METRICS = {"dice": ("Dice", 3), "jaccard": ("Jaccard", 3), "smbd_mm": ("SMBD (mm
 
 
 def write_study(study: Study, about: str, out: Path) -> None:
+    """Write the U-Net study's page and tables into a folder. `about` describes its data and training."""
     for name in ("scores", "overlap", "volumes", "mixed_model", "tukey"):
         write_csv(getattr(study, name), out / f"{name}.csv")
     agreements = (
@@ -64,9 +65,8 @@ def _learning_curve(organ: str, scores: pd.DataFrame) -> go.Figure:
     figure, networks = blank_figure(organ, "CBCTs in the training set", "Mean Dice"), scores.dropna(subset="n_cbct")
     for (n_ct, pseudo), own in networks.groupby(["n_ct", "pseudo"]):
         means = own.groupby("n_cbct")["dice"].mean()
-        figure.add_scatter(
-            x=means.index, y=means, name=f"{n_ct:.0f} CT{' + pseudo' if pseudo else ''}", mode="lines+markers"
-        )
+        name = f"{n_ct:.0f} CT{' + pseudo' if pseudo else ''}"
+        figure.add_scatter(x=means.index, y=means, name=name, mode="lines+markers")
     ends = [networks["n_cbct"].min(), networks["n_cbct"].max()]
     for method, own in scores[scores["n_cbct"].isna()].groupby("method", sort=False):
         figure.add_scatter(x=ends, y=[own["dice"].mean()] * 2, name=method, mode="lines", line={"dash": "dot"})

@@ -1,1 +1,1 @@
-"""Contours for the day's scan."""
+"""The day's scan is contoured here, by propagating the plan's structures or by a network."""

@@ -1,4 +1,4 @@
-"""How right a carried contour is likely to be, from signs that need no truth."""
+"""The accuracy of a propagated contour is estimated from confidence features, which need no ground truth."""
 
 import math
 from collections.abc import Mapping
@@ -23,26 +23,25 @@ WEIGHTS = {False: (0.62, 0.43, 0.32, 0.36, 0.47), True: (0.16, 0.48, 0.16, 0.23,
 
 @dataclass(frozen=True)
 class ConfidenceFeatures:
-    mismatch: float  # one less the correlation of the two scans' detail around its surface
+    """These measurements of one propagated contour each rise as it becomes less likely to be right."""
+
+    mismatch: float  # one less the correlation of the two scans' high-pass images around its surface
     scan_mismatch: float  # the same over the whole scan
-    unsettled: float  # the Dice lost between the rough registration and the last
-    changed: float  # that lost against its planned shape, placed rigidly
-    disputed: float | None  # that lost against the networks' contour, if there is one
+    refinement: float  # the Dice lost between the rough registration and the final one
+    shape_change: float  # the Dice lost against its planned shape, placed rigidly
+    disagreement: float | None  # the Dice lost against the networks' contour, if there is one
 
 
 def terms(features: ConfidenceFeatures) -> list[float]:
-    losses = (
-        features.mismatch,
-        max(features.scan_mismatch, LEAST_SCAN_MISMATCH),
-        features.unsettled,
-        features.changed,
-        features.disputed,
-    )
+    """Return the inputs of the log-linear model: a constant, and the logarithm of each feature that is present."""
+    scan_mismatch = max(features.scan_mismatch, LEAST_SCAN_MISMATCH)
+    losses = features.mismatch, scan_mismatch, features.refinement, features.shape_change, features.disagreement
     return [1.0, *(math.log(max(lost, 0) + 0.01) for lost in losses if lost is not None)]
 
 
 def expected_iou(features: ConfidenceFeatures) -> float:
-    dice = max(1 - math.exp(np.dot(WEIGHTS[features.disputed is not None], terms(features))), 0)
+    """Predict the IoU of a contour with the true organ."""
+    dice = max(1 - math.exp(np.dot(WEIGHTS[features.disagreement is not None], terms(features))), 0)
     return dice / (2 - dice)
 
 
@@ -50,12 +49,12 @@ def confidence_features(
     shapes: Mapping[str, Shape],
     deformation: Deformation,
     rough: Deformation,
-    advice: Mapping[str, Tensor],
+    probabilities: Mapping[str, Tensor],
     region: Grid,
     agreement: tuple[Tensor, Tensor],
     cbct: PreprocessedCbct,
 ) -> dict[str, ConfidenceFeatures]:
-    """For each structure that is in view. `advice` is on `region`, a window of the grid of `agreement`."""
+    """Measure each structure inside the field of view. `probabilities` are on `region`, a window of `agreement`."""
     grid, features, maps = cbct.grid.with_spacing(region.spacing_mm), {}, torch.stack(agreement)
     seen = resample(cbct.depth_mm, cbct.grid, grid) > 0
     for name, shape in shapes.items():
@@ -69,13 +68,13 @@ def confidence_features(
         )
         if ours.sum() < 1:
             continue
-        smooth, disputed = blur(ours, window, 3), None
+        smooth, disagreement = blur(ours, window, 3), None
         shell = smooth * (1 - smooth)
-        if name in advice and not (common := window.overlap(region)).is_empty:
-            theirs = (advice[name][region.slices_of(common)] > 0.5) * seen[grid.slices_of(common)]
-            disputed = _lost(ours[window.slices_of(common)], theirs.float())
-        around = _mismatch(maps[:, *part] * shell)
-        features[name] = ConfidenceFeatures(around, _mismatch(maps), _lost(ours, earlier), _lost(ours, rigid), disputed)
+        if name in probabilities and not (common := window.overlap(region)).is_empty:
+            theirs = (probabilities[name][region.slices_of(common)] > 0.5) * seen[grid.slices_of(common)]
+            disagreement = _lost(ours[window.slices_of(common)], theirs.float())
+        mismatches = _mismatch(maps[:, *part] * shell), _mismatch(maps)
+        features[name] = ConfidenceFeatures(*mismatches, _lost(ours, earlier), _lost(ours, rigid), disagreement)
     return features
 
 

@@ -1,4 +1,4 @@
-"""A deeply supervised attention FCN, which Dai et al. (Med. Phys. 2021) compare with.
+"""The deeply supervised attention FCN is a network that Dai et al. (Med. Phys. 2021) compare with.
 
 An attention gate weighs each lateral connection by what the level below has found, and each level of the decoder
 gives a segmentation of its own to learn from.
@@ -15,17 +15,22 @@ from interfraction.training.layers import block, fold, to_blocks, unfold
 
 
 class AttentionGate(nn.Module):
+    """An attention gate suppresses the parts of a lateral connection that the level below finds irrelevant."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.lateral, self.below = nn.Conv3d(width, width // 2, 1), nn.Conv3d(width, width // 2, 1, bias=False)
         self.weigh = nn.Conv3d(width // 2, 1, 1)
 
     def forward(self, lateral: Tensor, below: Tensor) -> Tensor:
+        """Return the lateral maps, each position weighted from 0 to 1."""
         return lateral * self.weigh(torch.relu(self.lateral(lateral) + self.below(below))).sigmoid()
 
 
 class AttentionFCN(nn.Module):
-    folded = False  # each position of the first level speaks for eight voxels
+    """The network is a U-Net with attention gates, and with a side output at each level of its decoder."""
+
+    folded = False  # whether each position of the first level stands for eight voxels
 
     def __init__(self, channels: int, classes: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -40,10 +45,11 @@ class AttentionFCN(nn.Module):
         self.head = nn.Sequential(block(widths[0], widths[0]), last)
 
     def forward(self, image: Tensor) -> Tensor:
+        """Return the logits of the background and each organ at each voxel."""
         return self.supervised(image)[0]
 
     def supervised(self, image: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The logits at each voxel, and those of the coarser levels, finest first."""
+        """Return the logits at each voxel, and those of the coarser levels, finest first."""
         maps, levels = fold(image) if self.folded else image, []
         for down in self.down:
             levels.append(maps := down(maps))
@@ -56,4 +62,6 @@ class AttentionFCN(nn.Module):
 
 
 class CompactAttentionFCN(AttentionFCN):
+    """This variant suits a CPU, since its first level works at half the resolution."""
+
     folded = True

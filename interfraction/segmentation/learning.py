@@ -1,4 +1,4 @@
-"""What a segmentation network learns from."""
+"""A segmentation network's training objective draws augmented patches and scores its output on them."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ from interfraction.segmentation.presets import SegmenterRecipe
 from interfraction.training.cases import Case
 from interfraction.training.feed import Feed
 from interfraction.training.loop import Objective, cosine_rate
-from interfraction.training.patches import cut_patch, spoil
+from interfraction.training.patches import augment_intensity, cut_patch
 from interfraction.training.precision import mixed_precision
 
 # The detection losses are larger, and would crowd out the masks in a backbone that has minutes to learn.
@@ -25,7 +25,7 @@ SMALL_WEIGHTS = {"backbone": 1.0, "rpn": 0.1, "rcnn": 0.1, "mask": 0.5, "score":
 def objective_for(
     name: str, recipe: SegmenterRecipe, organs: Sequence[str], favoured: Sequence[str], feed: Feed
 ) -> Objective:
-    """Most patches are cut around the `favoured` organs."""
+    """Build a new network with its optimiser and loss. Most patches are cut around the `favoured` organs."""
     design, device = recipe.design, feed.device
     with torch.random.fork_rng([]):
         torch.manual_seed(feed.seed)
@@ -38,9 +38,8 @@ def objective_for(
             is_central = design.fixed_crop or (recipe.whole_site and random.random() < 0.9)
             centre_mm = crop_centre(case) if is_central else _somewhere(case, favoured, random)
             patch = cut_patch(case, organs, design.patch, centre_mm, recipe.changes, random, device)
-            images.append(
-                spoil(design.normalised(patch.hu, case.tissue_hu), patch.shares, design.patch, recipe.changes, random)
-            )
+            hu = design.normalised(patch.hu, case.tissue_hu)
+            images.append(augment_intensity(hu, patch.shares, design.patch, recipe.changes, random))
             shares.append(patch.shares)
             known.append(patch.known)
         image, truth = design.channels(torch.stack(images)), (torch.stack(shares), torch.stack(known))
@@ -59,15 +58,15 @@ def objective_for(
 
 
 def crop_centre(case: Case) -> Array:
-    """The middle of the box around a case's organs."""
+    """Return the middle of the box around a case's organs."""
     return case.window.around_mask((case.shares.amax(0) > 63).cpu().numpy()).centre_mm
 
 
 def _somewhere(case: Case, favoured: Sequence[str], random: np.random.Generator) -> Array:
-    """Mostly by an organ; else anywhere among them, or anywhere in the scan, so that no look-alike goes unseen."""
-    chance = random.random()
-    if chance < 0.2:
-        grid = case.window if chance < 0.13 else case.grid
+    """Draw a patch's centre: mostly at an organ, and else anywhere, so that no look-alike goes unseen."""
+    draw = random.random()
+    if draw < 0.2:
+        grid = case.window if draw < 0.13 else case.grid
         return grid.to_mm(random.uniform(0, grid.size - 1))
     weights = np.array([3.0 if name in favoured else 1.0 for name in case.organs])
     return random.choice(case.centres_mm, p=weights / weights.sum())

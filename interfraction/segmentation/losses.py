@@ -1,4 +1,4 @@
-"""How wrong a segmentation is. `shares` are (batch, organ, z, y, x), and `known` says which organs a case has.
+"""In these losses `shares` are (batch, organ, z, y, x), and `known` says which organs a case has.
 
 An organ that a case has no contour for is unknown there: finding it is neither rewarded nor punished.
 """
@@ -11,7 +11,7 @@ MOST_VOXELS, SAMPLED_ONE_IN = 200_000, 5
 
 
 def segmentation_loss(logits: Tensor, shares: Tensor, known: Tensor, as_in_paper: bool = False) -> Tensor:
-    """One minus the mean soft Dice of the organs, plus cross-entropy unless `as_in_paper`."""
+    """Return one minus the mean soft Dice of the organs, plus cross-entropy unless `as_in_paper`."""
     step = SAMPLED_ONE_IN if shares.shape[2:].numel() > MOST_VOXELS and not as_in_paper else 1
     logits, truth = logits.movedim(1, -1).flatten(1, 3)[:, ::step].mT, shares.flatten(2)[..., ::step].contiguous()
     probabilities, known = logits.float().contiguous().softmax(1), known.float()
@@ -33,7 +33,7 @@ def segmentation_loss(logits: Tensor, shares: Tensor, known: Tensor, as_in_paper
 def deeply_supervised_loss(
     logits: Tensor, coarser: list[Tensor], shares: Tensor, known: Tensor, as_in_paper: bool
 ) -> Tensor:
-    """With the losses of coarser outputs, each of which counts half as much as the one before."""
+    """Return the loss plus those of coarser outputs, each of which counts half as much as the one before."""
     loss = segmentation_loss(logits, shares, known, as_in_paper)
     for depth, output in enumerate(coarser, start=1):
         shares = functional.avg_pool3d(shares, shares.shape[2] // output.shape[2])
@@ -42,7 +42,7 @@ def deeply_supervised_loss(
 
 
 def binary_cross_entropy(logits: Tensor, shares: Tensor, known: Tensor) -> Tensor:
-    """Of each organ against the background, averaged over the voxels."""
+    """Return the cross-entropy of each organ against the background, averaged over the voxels."""
     odds = (logits[:, 1:] - logits[:, :1]).float()
     each = functional.binary_cross_entropy_with_logits(odds, shares, reduction="none").flatten(2).mean(2)
     return (each * known).sum() / len(logits)

@@ -1,4 +1,4 @@
-"""The 3D mask-scoring R-CNN of Dai et al. (Med. Phys. 2021). It takes one image at a time.
+"""The 3D mask-scoring R-CNN of Dai et al. (Med. Phys. 2021) takes one image at a time.
 
 A patient has each organ once, so proposals are ranked organ by organ, and none need be suppressed.
 """
@@ -24,30 +24,34 @@ RARE = -4.0  # the logit that a class starts from
 
 @dataclass(frozen=True, eq=False)
 class Proposals:
+    """Proposals are the region proposal network's output: a score and a box regression for each anchor."""
+
     anchors: Tensor
     logits: Tensor  # (anchor, organ)
     steps: Tensor  # (anchor, 2, 3)
 
     def best(self, count: int, shape: tuple[int, ...]) -> Tensor:
-        """The likeliest boxes of each organ: (organ, count, 2, 3)."""
+        """Return the likeliest boxes of each organ, as (organ, count, 2, 3)."""
         chosen = self.logits.detach().T.topk(count).indices
         return boxes.within(boxes.stepped(self.anchors[chosen], self.steps.detach()[chosen]), shape)
 
 
 @dataclass(frozen=True, eq=False)
 class Masks:
+    """Masks are the output of the mask and scoring heads for some regions."""
+
     regions: Tensor
     logits: list[Tensor]  # at each voxel of each region
     score_logits: Tensor
 
     @property
     def scores(self) -> Tensor:
-        """The predicted IoU of each mask with its whole organ."""
+        """Return the predicted IoU of each mask with its whole organ."""
         return self.score_logits.sigmoid()
 
 
 class MaskScoringRCNN(nn.Module):
-    """As published: each mask comes from the mask head alone, in a cube of `cells`."""
+    """In the network as published, each mask comes from the mask head alone, in a cube of `cells`."""
 
     multiple = 2  # of the input's size
     pyramid: type[PaperPyramid | CompactPyramid] = PaperPyramid
@@ -80,6 +84,7 @@ class MaskScoringRCNN(nn.Module):
         )
 
     def propose(self, levels: Levels) -> Proposals:
+        """Run the region proposal network on the levels of the feature pyramid."""
         anchors, logits, steps = [], [], []
         for stride, lateral in zip(PROPOSING_STRIDES, self.lateral, strict=True):
             maps = lateral(levels[stride])
@@ -89,7 +94,7 @@ class MaskScoringRCNN(nn.Module):
         return Proposals(torch.cat(anchors), torch.cat(logits).float(), torch.cat(steps).float())
 
     def refine(self, levels: Levels, regions: Tensor, organs: Tensor) -> tuple[Tensor, Tensor]:
-        """The R-CNN head: each region's logit for every organ, and the steps from it to its own organ's box."""
+        """Run the R-CNN head, giving each region's logit for every organ and the steps to its own organ's box."""
         # With some surroundings, or it could not see that an organ goes on beyond its box.
         around = regions + boxes.sides(regions)[:, None] * regions.new_tensor([[-0.25], [0.25]])
         maps = boxes.align(levels[BOX_STRIDE][0], around, BOX_STRIDE, BOX_CELLS)
@@ -97,6 +102,7 @@ class MaskScoringRCNN(nn.Module):
         return self.rcnn_classes(maps).float(), steps[torch.arange(len(regions)), organs] / 4
 
     def mask(self, logits: Tensor, levels: Levels, refined: Tensor, organs: Tensor) -> Masks:
+        """Run the mask and scoring heads on refined boxes, each for its own organ."""
         regions, each = boxes.within(refined, logits.shape[2:], *MARGIN), torch.arange(len(refined))
         maps = boxes.align(levels[self.mask_stride][0], regions, self.mask_stride, self.cells)
         cubes = self.mask_head(maps)[each, organs].float()
@@ -110,7 +116,7 @@ class MaskScoringRCNN(nn.Module):
         return Masks(regions, pasted, scores + torch.stack(list(map(self._first_score, probabilities))))
 
     def segment(self, image: Tensor) -> tuple[Tensor, Tensor]:
-        """The probability (class, z, y, x) of the background and each organ, and each organ's predicted IoU."""
+        """Return the probability (class, z, y, x) of the background and each organ, and each predicted IoU."""
         logits, levels = self.backbone(image)
         shape = logits.shape[2:]
         regions = self.propose(levels).best(PROPOSALS, shape).flatten(0, 1)
@@ -121,9 +127,8 @@ class MaskScoringRCNN(nn.Module):
         probabilities, scores = torch.zeros(logits.shape[1:], device=image.device), regions.new_zeros(self.organs)
         for organ in range(self.organs):
             if (own := (organs == organ) & (classes[:, organ].sigmoid() >= LEAST_CLASS_PROBABILITY)).any():
-                scores[organ] = consolidate(
-                    self.mask(logits, levels, regions[own], organs[own]), probabilities[organ + 1]
-                )
+                masks = self.mask(logits, levels, regions[own], organs[own])
+                scores[organ] = consolidate(masks, probabilities[organ + 1])
         probabilities[0] = 1 - probabilities[1:].amax(0)
         return probabilities, scores
 
@@ -135,25 +140,25 @@ class MaskScoringRCNN(nn.Module):
 
 
 class CompactMaskScoringRCNN(MaskScoringRCNN):
-    """For a CPU. A cube that it can afford is too coarse for a bowel, so the heads correct a first answer."""
+    """On a CPU an affordable cube is too coarse for a bowel, so these heads correct the backbone's output."""
 
     pyramid = CompactPyramid
     cells, width = 10, 16
 
     def _paste(self, cube: Tensor, backbone: Tensor, organ: int) -> Tensor:
-        """The backbone's own odds for the organ."""
+        """Add the backbone's own log odds for the organ."""
         rival = torch.cat([backbone[: organ + 1], backbone[organ + 2 :]]).amax(0)
         return super()._paste(cube, backbone, organ) + backbone[organ + 1].float() - rival.float()
 
     def _first_score(self, probabilities: Tensor) -> Tensor:
-        """The IoU that the mask would have if its probabilities were true."""
+        """Return the logit of the IoU that the mask would have if its probabilities were true."""
         inside = probabilities > 0.5
         common = (probabilities * inside).sum()
         return (common / (probabilities.sum() + inside.sum() - common + 1)).logit(0.01)
 
 
 def consolidate(masks: Masks, probabilities: Tensor) -> Tensor:
-    """Write the mean of an organ's best masks, weighted by their scores, into `chances`. Returns its score."""
+    """Write the score-weighted mean of an organ's best masks into `probabilities`, and return its score."""
     weights = masks.scores.clamp(min=1e-3)
     weights = weights * (weights >= LEAST_SHARE_OF_BEST_SCORE * weights.max())
     total = torch.zeros_like(probabilities)

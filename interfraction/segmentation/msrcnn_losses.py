@@ -1,4 +1,4 @@
-"""The five losses of the mask-scoring R-CNN.
+"""The mask-scoring R-CNN has five losses.
 
 As printed, the paper's equation 4 is unbounded below and its equation 5 lacks a minus sign. Boxes learn by smooth L1
 here, as in Faster R-CNN, and masks by binary cross-entropy.
@@ -30,7 +30,7 @@ def five_losses(
     random: np.random.Generator,
     as_in_paper: bool,
 ) -> dict[str, Tensor]:
-    """For a batch of one image."""
+    """Return the backbone, RPN, R-CNN, mask and score losses by name, for a batch of one image."""
     with mixed_precision(image.device):
         logits, levels = network.backbone(image)
         proposals = network.propose(levels)
@@ -92,14 +92,11 @@ def _mask_losses(masks: Masks, shares: list[Tensor], as_in_paper: bool) -> dict[
         errors.append(functional.binary_cross_entropy_with_logits(logits, truth))
         if not as_in_paper:
             probabilities = logits.sigmoid()
-            errors[-1] = (
-                errors[-1] + 1 - (2 * (probabilities * truth).sum() + 1) / (probabilities.sum() + truth.sum() + 1)
-            )
+            dice = (2 * (probabilities * truth).sum() + 1) / (probabilities.sum() + truth.sum() + 1)
+            errors[-1] = errors[-1] + 1 - dice
         common = (inside & (truth > 0.5)).sum()
         true_ious.append(common / (inside.sum() + (share > 0.5).sum() - common))
     # The first masks are empty. A score that they drove far into the sigmoid's flat end would never come back.
     stuck = (masks.score_logits.abs() - FLAT_LOGIT).clamp(min=0).mean()
-    return {
-        "mask": torch.stack(errors).mean(),
-        "score": functional.mse_loss(masks.scores, torch.stack(true_ious)) + stuck,
-    }
+    score_loss = functional.mse_loss(masks.scores, torch.stack(true_ious)) + stuck
+    return {"mask": torch.stack(errors).mean(), "score": score_loss}

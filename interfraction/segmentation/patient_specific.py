@@ -1,4 +1,4 @@
-"""One patient's own network, and the shapes that their reviewed scans suggest for the plan's structures."""
+"""A patient-specific model is one patient's own network, with shape priors from their reviewed scans."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -22,13 +22,14 @@ HEAD = "head.1."
 
 
 def recipe_for(preset: str) -> SegmenterRecipe:
-    """The site's U-Net, so that it can start from one. A scan is first aligned and rid of its shading."""
+    """Return the site U-Net's recipe, so that it can start from one, with milder augmentation for corrected scans."""
     recipe = PRESETS["unet"][preset].organs
-    spoiling: dict[str, Any] = {"shading_hu": 15, "contrast": 0.2, "noise_hu": 25, "tint_hu": 6, "lean": False}
-    return replace(recipe, changes=Augmentation(5, recipe.changes.shift_voxels, 0.04, 0.16, 7, **spoiling))
+    intensity: dict[str, Any] = {"shading_hu": 15, "contrast": 0.2, "noise_hu": 25, "tint_hu": 6, "lean": False}
+    return replace(recipe, changes=Augmentation(5, recipe.changes.shift_voxels, 0.04, 0.16, 7, **intensity))
 
 
 def can_start_from(bundle: Bundle, preset: str) -> bool:
+    """Tell whether a bundle holds a U-Net of the design that a preset's patient-specific model has."""
     with opening(bundle.path):
         theirs = bundle.manifest["networks"].get(NETWORK)
         return bool(theirs) and SegmenterDesign.from_manifest(theirs) == recipe_for(preset).design
@@ -49,6 +50,8 @@ def start_from(network: nn.Module, organs: Sequence[str], bundle: Bundle) -> Non
 
 @dataclass(frozen=True, eq=False)
 class PatientNetwork:
+    """A patient's network is a loaded patient-specific model, which serves as a segmentation prior."""
+
     label: str
     keys: tuple[str, ...]  # of its plan
     organs: tuple[str, ...]
@@ -59,15 +62,11 @@ class PatientNetwork:
 
     @classmethod
     def of(cls, bundle: Bundle, device: torch.device) -> Self:
+        """Load the network and the shape priors from a bundle."""
         with opening(bundle.path):
             manifest, priors = bundle.manifest, {}
             organs = tuple(map(str, manifest["organs"]))
-            runner = Runner(
-                SegmenterDesign.from_manifest(manifest["networks"][NETWORK]),
-                len(organs),
-                bundle.weights[NETWORK],
-                device,
-            )
+            runner = Runner.of(bundle, NETWORK, device)
             for name, affine in manifest[PRIORS].items():
                 share = bundle.weights[PRIORS][name].to(device) / 255
                 priors[name] = share, Grid((share.shape[0], share.shape[1], share.shape[2]), np.reshape(affine, (4, 4)))
@@ -75,7 +74,7 @@ class PatientNetwork:
             return cls(bundle.label, tuple(manifest["plan"]), organs, box_mm, runner, priors)
 
     def probabilities(self, scan: Volume, cbct: PreprocessedCbct, rigid: Array, grid: Grid) -> dict[str, Tensor]:
-        """The probability of each organ, on a grid in the scan."""
+        """Return the probability of each organ, on a grid in the scan."""
         lattice = Grid.axial((1, 1, 1), self.box_mm[0], self.runner.design.spacing_mm)
         window = self.runner.padded(lattice.around(self.box_mm, MARGIN_MM)).moved(np.linalg.inv(rigid))
         probabilities = self.runner.probabilities(resample(cbct.hu, cbct.grid, window, AIR_HU)).clone()

@@ -1,4 +1,4 @@
-"""Carrying planning structures onto the day's scan through a deformation."""
+"""Planning structures are propagated onto the day's scan through a deformation."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -22,7 +22,7 @@ END_SLICES = 4
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """A planning structure as smooth partial voxels."""
+    """A shape is a planning structure as smooth partial voxels."""
 
     structure: Structure
     occupancy: Tensor
@@ -31,6 +31,7 @@ class Shape:
 
     @classmethod
     def of(cls, structure: Structure, ct: Grid, device: torch.device) -> Self:
+        """Rasterise a structure at a pixel size that suits it, and smooth it slightly."""
         span_mm = float(np.ptp(np.concatenate(structure.contours)[:, :2], axis=0).max())
         pixel_mm = _pixel_mm(span_mm, ct)
         filled = occupancy_of(structure, ct.with_spacing((pixel_mm, pixel_mm, ct.spacing_mm[2])))
@@ -41,6 +42,8 @@ class Shape:
 
 @dataclass(frozen=True, eq=False)
 class Propagated:
+    """A propagated structure lies on the day's scan, and is truncated if part of it is outside the field of view."""
+
     structure: Structure
     truncated: bool
 
@@ -53,7 +56,7 @@ def propagate(
     clip: bool = True,
     change: tuple[Tensor, Grid] | None = None,
 ) -> Propagated:
-    """A shape's contours on the scan's slices. `clip` cuts them at the field of view; `change` is added first."""
+    """Return a shape's contours on the scan's slices. `change` is added first; `clip` cuts at the field of view."""
     scan = field.grid
     pixel_mm = min(shape.grid.spacing_mm[0], _pixel_mm(float((shape.grid.size * shape.grid.spacing_mm).max()), scan))
     placed = transform_points(np.linalg.inv(deformation.rigid), shape.grid.corners_mm)
@@ -61,9 +64,8 @@ def propagate(
     grid = lattice.around(_reach_mm(placed, deformation), 0 if change is None else (20, 20, 0))
     if not clip:  # how much of it lies beyond the slices is not measured
         first = lattice.offset_of(grid)
-        grid = grid.overlap(
-            lattice.window((*first[:2], -END_SLICES), (*(first + grid.size)[:2], lattice.shape[0] + END_SLICES))
-        )
+        stop = (*(first + grid.size)[:2], lattice.shape[0] + END_SLICES)
+        grid = grid.overlap(lattice.window((*first[:2], -END_SLICES), stop))
         if grid.is_empty:
             return Propagated(replace(shape.structure, contours=()), True)
     occupancy = deformation.warp(shape.occupancy, shape.grid, grid, 0)
@@ -78,12 +80,12 @@ def propagate(
 
 
 def _pixel_mm(span_mm: float, image: Grid) -> float:
-    """The image's own pixel, but finer for a marker and coarser for something as large as the body."""
+    """Return the image's own pixel size, but finer for a marker and coarser for something as large as the body."""
     return float(np.clip(image.spacing_mm[:2].min(), span_mm / 160, max(span_mm / 16, 0.1)))
 
 
 def _reach_mm(placed: Array, deformation: Deformation) -> Array:
-    """Opposite corners of a box that holds every point which the field moves into the box around `placed`."""
+    """Return the corners of a box that holds every point which the field moves into the box around `placed`."""
     low, high = placed.min(0), placed.max(0)
     largest = deformation.field_mm.flatten(1).abs().amax(1).cpu().numpy()
     grid = deformation.grid
@@ -94,7 +96,7 @@ def _reach_mm(placed: Array, deformation: Deformation) -> Array:
 
 
 def _level_keeping_volume(occupancy: Tensor) -> float:
-    """The level that encloses as many voxels as the partial voxels add up to.
+    """Return the threshold that encloses as many voxels as the partial voxels add up to.
 
     At one half, interpolation and smoothing would shrink every curved organ and erase a thin one.
     """

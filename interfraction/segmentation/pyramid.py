@@ -1,4 +1,4 @@
-"""Feature pyramids: an encoder and a decoder, joined at each level.
+"""A feature pyramid is an encoder and a decoder, joined at each level.
 
 Each gives a logit for the background and each organ at every voxel, and its decoder's maps by their stride in voxels.
 """
@@ -15,7 +15,7 @@ Levels = dict[int, Tensor]
 
 
 class PaperPyramid(nn.Module):
-    """That of Dai et al. (Med. Phys. 2021): at each level a convolution or a deconvolution, and three ResNet blocks."""
+    """Each level has a convolution or a deconvolution and three ResNet blocks, as in Dai et al. (Med. Phys. 2021)."""
 
     def __init__(self, channels: int, classes: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -29,6 +29,7 @@ class PaperPyramid(nn.Module):
         self.head = nn.Conv3d(widths[0], classes, 1)
 
     def forward(self, maps: Tensor) -> tuple[Tensor, Levels]:
+        """Return the logits at each voxel, and the decoder's maps by their stride."""
         levels = {}
         for stride, level in zip(self.widths, self.down, strict=True):
             levels[stride] = maps = level(maps)
@@ -38,7 +39,7 @@ class PaperPyramid(nn.Module):
 
 
 class CompactPyramid(nn.Module):
-    """For a CPU. The finest level, that of the voxels, is folded into the channels of the next."""
+    """This pyramid suits a CPU: the finest level, that of the voxels, is folded into the channels of the next."""
 
     def __init__(self, channels: int, classes: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -53,6 +54,7 @@ class CompactPyramid(nn.Module):
         self.head = nn.Sequential(block(widths[0], widths[0]), to_blocks(widths[0], classes, BACKGROUND_START))
 
     def forward(self, image: Tensor) -> tuple[Tensor, Levels]:
+        """Return the logits at each voxel, and the decoder's maps by their stride, which starts at 2."""
         maps, levels = fold(image), {}
         for stride, level in zip(self.widths, self.down, strict=True):
             levels[stride] = maps = level(maps)

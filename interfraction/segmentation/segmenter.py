@@ -1,4 +1,4 @@
-"""Contouring a whole scan with a trained bundle: a coarse network finds the organs, and a fine one draws them."""
+"""A trained bundle contours a whole scan: a coarse network finds the organs, and a fine one draws them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ NEAR_EDGE_MM = 2.5
 
 
 class Runner:
-    """A network made ready for inference: normalisation folded in, channels last, in the processor's fastest type."""
+    """A runner holds a network for inference: batch normalisation fused, channels last, in the fastest type."""
 
     def __init__(
         self, design: SegmenterDesign, organs: int, weights: Mapping[str, Tensor], device: torch.device
@@ -46,11 +46,17 @@ class Runner:
         self.design, self.multiple, self.kind = design, network.multiple, fast_type(device)
         self.network = network.to(device, self.kind, memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
+    @classmethod
+    def of(cls, bundle: Bundle, name: str, device: torch.device) -> Self:
+        """Load one of a bundle's networks."""
+        design = SegmenterDesign.from_manifest(bundle.manifest["networks"][name])
+        return cls(design, len(bundle.manifest["organs"]), bundle.weights[name], device)
+
     @torch.inference_mode()
     def predict(self, hu: Tensor) -> tuple[Tensor, list[float] | None]:
-        """From levelled HU (z, y, x) to the probability (class, z, y, x) of the background and each organ.
+        """Turn normalised HU (z, y, x) into the probability (class, z, y, x) of the background and each organ.
 
-        With each organ's predicted IoU, if the network scores its masks.
+        Also return each organ's predicted IoU, if the network scores its masks.
         """
         image = self.design.channels(hu[None]).to(self.kind)
         if isinstance(self.network, MaskScoringRCNN):
@@ -59,16 +65,18 @@ class Runner:
         return self.network(image)[0].float().contiguous().softmax(0), None
 
     def probabilities(self, hu: Tensor) -> Tensor:
+        """Return the probabilities of `predict` alone."""
         return self.predict(hu)[0]
 
     def padded(self, window: Grid) -> Grid:
+        """Widen a window evenly to a size that the network accepts."""
         spare = -window.size % self.multiple
         return window.window(-(spare // 2), window.size + spare - spare // 2)
 
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """One organ. `share` passes one half where the organ becomes the likeliest class."""
+    """This is one organ as a network found it. `share` passes one half where the organ becomes the likeliest class."""
 
     share: Tensor
     grid: Grid
@@ -79,6 +87,8 @@ class Found:
 
 @dataclass(frozen=True, eq=False)
 class Segmenter:
+    """A segmenter is a loaded site model: its two networks, and what they were trained on."""
+
     label: str
     site: str
     organs: tuple[str, ...]
@@ -93,41 +103,31 @@ class Segmenter:
 
     @classmethod
     def of(cls, bundle: Bundle, device: torch.device) -> Self:
+        """Load a bundle, and refuse one that draws no contours."""
         with opening(bundle.path):
             manifest = bundle.manifest
             if manifest["kind"] not in PRESETS:
                 raise InputError(f"The bundle {bundle.path} holds a {manifest['kind']}, which draws no contours.")
             organs, scores = tuple(map(str, manifest["organs"])), list(manifest["scores"]["dice"].values())
-            locator, fine = (
-                Runner(
-                    SegmenterDesign.from_manifest(manifest["networks"][name]), len(organs), bundle.weights[name], device
-                )
-                for name in ("locator", manifest["kind"])
-            )
-            volumes_cc = {
-                name: (float(manifest["volumes_cc"][name][0]), float(manifest["volumes_cc"][name][1]))
-                for name in organs
-            }
+            locator, fine = (Runner.of(bundle, name, device) for name in ("locator", manifest["kind"]))
+            ranges = manifest["volumes_cc"]
+            volumes_cc = {name: (float(ranges[name][0]), float(ranges[name][1])) for name in organs}
             data = manifest["data"]
             seen = bool(data["simulated"]), bool(data.get("synthesis")), bool(data.get("synthesis") or data["ct"])
             dice = float(np.mean(scores)) if scores else None
             return cls(bundle.label, str(manifest["site"]), organs, volumes_cc, dice, locator, fine, device, *seen)
 
     def find(self, scan: Volume) -> dict[str, Found]:
-        return find_organs(
-            *axial_copy(scan, self.fine.design.spacing_mm, self.device), self.organs, self.locator, self.fine
-        )
+        """Return the organs that the networks find in a scan, by name."""
+        hu, grid = axial_copy(scan, self.fine.design.spacing_mm, self.device)
+        return find_organs(hu, grid, self.organs, self.locator, self.fine)
 
 
 def find_organs(hu: Tensor, grid: Grid, organs: Sequence[str], locator: Runner, fine: Runner) -> dict[str, Found]:
-    """The organs that are there, from HU at the fine network's spacing."""
-    level, coarse = tissue_hu(hu), locator.padded(grid.with_spacing(locator.design.spacing_mm))
-    rough = (
-        locator.probabilities(locator.design.normalised(resample(hu, grid, coarse, AIR_HU), level))
-        .argmax(0)
-        .cpu()
-        .numpy()
-    )
+    """Locate the organs coarsely and then segment them, from HU at the fine network's spacing."""
+    soft_hu, coarse = tissue_hu(hu), locator.padded(grid.with_spacing(locator.design.spacing_mm))
+    coarse_hu = locator.design.normalised(resample(hu, grid, coarse, AIR_HU), soft_hu)
+    rough = locator.probabilities(coarse_hu).argmax(0).cpu().numpy()
     somewhere = np.logical_or.reduce([main_pieces(rough == k + 1) for k in range(len(organs))])
     box = coarse.around_mask(somewhere) if somewhere.any() else grid
     if fine.design.fixed_crop:
@@ -141,7 +141,7 @@ def find_organs(hu: Tensor, grid: Grid, organs: Sequence[str], locator: Runner, 
     seen = torch.full(window.shape, float(AIR_HU), device=hu.device)
     common = grid.overlap(window)
     seen[window.slices_of(common)] = hu[grid.slices_of(common)]
-    probabilities, ious = fine.predict(fine.design.normalised(seen, level))
+    probabilities, ious = fine.predict(fine.design.normalised(seen, soft_hu))
     labels, found = probabilities.max(0).indices.byte().cpu().numpy(), {}
     for k, name in enumerate(organs, start=1):
         if (mask := main_pieces(labels == k)).any():
@@ -149,17 +149,15 @@ def find_organs(hu: Tensor, grid: Grid, organs: Sequence[str], locator: Runner, 
             inside = window.overlap(part)
             where = window.slices_of(inside)
             near = torch.as_tensor(ndimage.binary_dilation(mask[where], np.ones((3, 3, 3))), device=hu.device)
-            own, rivals = (
-                probabilities[k][where],
-                torch.cat([probabilities[:k, *where], probabilities[k + 1 :, *where]]).amax(0),
-            )
-            sureness = float(own[own > rivals].mean()), ious[k - 1] if ious else None
-            found[name] = Found((0.5 + (own - rivals) / 2) * near, inside, *sureness, inside.shape != part.shape)
+            own = probabilities[k][where]
+            rivals = torch.cat([probabilities[:k, *where], probabilities[k + 1 :, *where]]).amax(0)
+            confidence = float(own[own > rivals].mean()), ious[k - 1] if ious else None
+            found[name] = Found((0.5 + (own - rivals) / 2) * near, inside, *confidence, inside.shape != part.shape)
     return found
 
 
 def outline(found: Found, like: Structure, field: FieldOfView, planes_mm: Array) -> Propagated:
-    """Contours on the scan's own slices, within its field of view."""
+    """Trace a found organ on the scan's own slices, within its field of view."""
     pixel_mm = max(float(field.grid.spacing_mm[:2].min()), found.grid.spacing_mm[0] / 2.5)
     lattice = field.grid.with_spacing((pixel_mm, pixel_mm, field.grid.spacing_mm[2]))
     grid = lattice.around(found.grid.corners_mm, found.grid.spacing_mm)
@@ -172,7 +170,7 @@ def outline(found: Found, like: Structure, field: FieldOfView, planes_mm: Array)
 
 
 def main_pieces(mask: Array) -> Array:
-    """Without specks. Bowel may truly come in several pieces."""
+    """Remove specks from a mask in place, keeping every large piece, since bowel may truly come in several."""
     if not mask.any():
         return mask
     (box,) = ndimage.find_objects(mask.view(np.uint8))

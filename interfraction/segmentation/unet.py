@@ -1,4 +1,4 @@
-"""Two 3D U-Nets. Each takes (batch, channel, z, y, x) and gives a logit for the background and for each organ."""
+"""Both 3D U-Nets take (batch, channel, z, y, x) and give a logit for the background and for each organ."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -13,7 +13,7 @@ BACKGROUND_START = 3.0  # most voxels are background, and starting from that sav
 
 
 class PaperUNet(nn.Module):
-    """That of Léger et al. (Appl. Sci. 2020): at each level two padded convolutions with ReLU, and no normalisation."""
+    """Each level has two padded convolutions with ReLU and no normalisation, as in Léger et al. (Appl. Sci. 2020)."""
 
     def __init__(self, channels: int, classes: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -35,6 +35,7 @@ class PaperUNet(nn.Module):
         )
 
     def forward(self, maps: Tensor) -> Tensor:
+        """Return the logits at each voxel."""
         skipped = []
         for level, pair in enumerate(self.down):
             maps = pair(functional.max_pool3d(maps, 2) if level else maps)
@@ -46,7 +47,7 @@ class PaperUNet(nn.Module):
 
 
 class CompactUNet(nn.Module):
-    """For a CPU, which is slow on large, thin maps: each position of its first level speaks for eight voxels."""
+    """This U-Net suits a CPU, which is slow on large, thin maps: each position of its first level is eight voxels."""
 
     def __init__(self, channels: int, classes: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -58,6 +59,7 @@ class CompactUNet(nn.Module):
         self.head = nn.Sequential(block(widths[0], widths[0]), to_blocks(widths[0], classes, BACKGROUND_START))
 
     def forward(self, image: Tensor) -> Tensor:
+        """Return the logits at each voxel."""
         maps, skipped = fold(image), []
         for level in self.down:
             maps = level(maps)

@@ -1,1 +1,1 @@
-"""Generated patients, their days of treatment and their CBCTs."""
+"""Patients, their days of treatment and their CBCTs are simulated here."""

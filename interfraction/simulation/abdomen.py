@@ -1,4 +1,4 @@
-"""An upper abdomen, in LPS millimetres from the middle of the trunk at the level of the pancreas."""
+"""An upper abdomen is painted in LPS millimetres from the middle of the trunk at the level of the pancreas."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ VERTEBRA_MM = 33.0
 
 
 def paint_abdomen(canvas: Canvas) -> Anatomy:
+    """Paint a random upper abdomen with its organs at risk and a pancreatic GTV."""
     vary = canvas.random.uniform
     canvas.paint(ellipsoid((0, 0, 0), (vary(156, 184), vary(114, 134), 900), power=2.4), FAT_HU, "BODY", (2, 20))
     canvas.paint(ellipsoid((0, 0, 0), (146, 106, 900), power=2.4), FAT_HU, wall=(11, MUSCLE_HU))
@@ -57,12 +58,8 @@ def _paint_gut(canvas: Canvas) -> None:
         loop = canvas.wander((-30, -58, -120), (84, 0, -52), 9)
         canvas.paint(tube(loop, vary(9, 13)), vary(10, 35), "Bowel_Small", (3, 50))
     colon = [(-100, 0, -135), (-104, -12, -60), (-78, -56, -30), (-10, -76, -48), (64, -66, -24), (110, -14, -4)]
-    canvas.paint(
-        tube(astray([*colon, (114, 14, -60), (108, 10, -135)], 10, 11), vary(12, 20, 8)),
-        vary(-15, 25),
-        "Bowel_Large",
-        (3, 45),
-    )
+    path = astray([*colon, (114, 14, -60), (108, 10, -135)], 10, 11)
+    canvas.paint(tube(path, vary(12, 20, 8)), vary(-15, 25), "Bowel_Large", (3, 45))
     canvas.paint(tube([(-16, -18, -14), (4, -22, 6), (40, -6, 16), (74, 18, 26)], [16, 11, 11, 8]), 42)  # pancreas
     duodenum = [(-22, -44, 16), (-44, -24, 8), (-48, -6, -20), (-28, -8, -46), (8, -12, -44), (32, -14, -26)]
     canvas.paint(tube(astray(duodenum, 10, 5), vary(9, 13)), 20, "Duodenum", (3, 50))

@@ -1,4 +1,4 @@
-"""Painting anatomy from simple solids."""
+"""Anatomy is painted from simple solids."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ GUT = "_gut"  # bowel that holds gas and moves, but is not contoured
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
-    """A patient on one day: a CT, and the share of each voxel that each structure fills."""
+    """An anatomy is a patient on one day: a CT, and the share of each voxel that each structure fills."""
 
     hu: Tensor
     structures: dict[str, Tensor]
@@ -30,7 +30,7 @@ class Anatomy:
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """Part of a solid: opposite corners of a box around it, and its signed distance at points (3, z, y, x)."""
+    """A piece of a solid has opposite corners of a box around it, and a signed distance at points (3, z, y, x)."""
 
     box_mm: Array
     distance_mm: Callable[[Tensor], Tensor]
@@ -42,14 +42,14 @@ Solid = list[Piece]
 def smooth_noise(
     grid: Grid, scale_mm: float, channels: int, random: np.random.Generator, device: torch.device
 ) -> Tensor:
-    """Random fields of about unit spread that vary over `scale_mm`."""
+    """Return random fields of about unit spread that vary over `scale_mm`."""
     coarse = grid.with_spacing(scale_mm / 2)
     noise = blur(tensor(random.normal(size=(channels, *coarse.shape)), device), coarse, scale_mm / 2)
     return resample(noise / noise.std(), coarse, grid)
 
 
 def ellipsoid(centre: ArrayLike, radii: ArrayLike, turn_degrees: ArrayLike = (0, 0, 0), power: float = 2) -> Solid:
-    """A `power` above 2 squares the solid off."""
+    """Return an ellipsoid, which a `power` above 2 squares off."""
     middle, half = np.asarray(centre, float), np.broadcast_to(np.asarray(radii, float), 3)
     axes = Rotation.from_euler("xyz", turn_degrees, degrees=True).as_matrix()
 
@@ -64,7 +64,7 @@ def ellipsoid(centre: ArrayLike, radii: ArrayLike, turn_degrees: ArrayLike = (0,
 
 
 def tube(path: ArrayLike, radii: ArrayLike) -> Solid:
-    """A smooth tube through some points, with a radius at each or one for all."""
+    """Return a smooth tube through some points, with a radius at each or one for all."""
     knots = np.asarray(path, float)
     table = np.column_stack([knots, np.broadcast_to(np.asarray(radii, float), len(knots))])
     along = CubicSpline(np.arange(len(table)), table)(np.linspace(0, len(table) - 1, 3 * len(table) - 2))
@@ -82,7 +82,7 @@ def _segment(a: Array, b: Array) -> Piece:
 
 
 class Canvas:
-    """Later solids cover earlier ones. Space is scaled, tilted and bent, so that no two patients are alike."""
+    """On a canvas later solids cover earlier ones. Space is scaled, tilted and bent, so no two patients are alike."""
 
     def __init__(self, grid: Grid, random: np.random.Generator, device: torch.device) -> None:
         self.grid, self.random = grid, random
@@ -125,10 +125,11 @@ class Canvas:
             self._structures.setdefault(name, torch.zeros_like(self._hu))[part].clamp_(min=share)
 
     def bone(self, solid: Solid, name: str | None = None) -> None:
+        """Fill a solid with marrow inside a cortex."""
         self.paint(solid, self._bone_hu[0], name, (2.4, self._bone_hu[1]))
 
     def wander(self, low: ArrayLike, high: ArrayLike, points: int) -> Array:
-        """A random walk within a box, for a loop of bowel."""
+        """Return a random walk within a box, for a loop of bowel."""
         low, high = np.asarray(low, float), np.asarray(high, float)
         path = [self.random.uniform(low, high)]
         while len(path) < points:

@@ -1,4 +1,4 @@
-"""One patient's anatomy from day to day."""
+"""One patient's anatomy is varied from day to day."""
 
 from collections.abc import Mapping
 
@@ -23,17 +23,18 @@ DRIFT_MM, BOWEL_MOTION_MM = 1.5, 3.0
 
 
 def generate_patient(site: str, random: np.random.Generator, device: torch.device, pixel_mm: float = 1.6) -> Anatomy:
-    """Anatomy without gas, which `with_gas` adds afresh for each scan."""
+    """Generate a random anatomy without gas, which `with_gas` adds afresh for each scan."""
     return PAINTERS[site](Canvas(patient_grid(pixel_mm, (0, 0, 15) if site == "pelvis" else 0), random, device))
 
 
 def patient_grid(pixel_mm: float, centre_mm: ArrayLike) -> Grid:
+    """Return the grid of a generated patient, which is 420 mm wide, 310 mm deep and 270 mm long."""
     grid = Grid.centred((108, round(310 / pixel_mm), round(420 / pixel_mm)), (pixel_mm, pixel_mm, 2.5))
     return Grid.axial(grid.shape, grid.affine[:3, 3] + centre_mm, grid.spacing_mm)
 
 
 def random_day(anatomy: Anatomy, random: np.random.Generator, weight_mm: float = 0.0, variety: float = 1.0) -> Anatomy:
-    """`variety` scales every change."""
+    """Return the anatomy on a day with random organ fillings. `variety` scales every change."""
     spreads = {name: variety * spread for name, spread in FILLING_SPREADS.items() if name in anatomy.structures}
     fillings = {name: float(np.exp(spread * np.clip(random.normal(-0.2), -2, 1.6))) for name, spread in spreads.items()}
     return another_day(anatomy, fillings, random, variety * DRIFT_MM, weight_mm)
@@ -86,7 +87,7 @@ def another_day(
 
 
 def with_gas(anatomy: Anatomy, random: np.random.Generator) -> Anatomy:
-    """Pockets of gas within the walls of hollow organs, more of them towards the front."""
+    """Add pockets of gas within the walls of hollow organs, more of them towards the front."""
     grid, hu = anatomy.grid, anatomy.hu.clone()
     for name in sorted(GAS_SHARE.keys() & anatomy.structures.keys()):
         if not (inside := (anatomy.structures[name] > 0.5).cpu().numpy()).any():
@@ -95,9 +96,8 @@ def with_gas(anatomy: Anatomy, random: np.random.Generator) -> Anatomy:
         part = grid.slices_of(window)
         lumen = ((blur(anatomy.structures[name][part], window, 2.5) - 0.7) * 8).clamp(0, 1)
         _, backward, upward = lattice(window.shape, tensor(window.affine, hu.device))
-        pockets = smooth_noise(window, random.uniform(12, 28), 1, random, hu.device)[0] - backward / (
-            120 if name == GUT else 40
-        )
+        noise = smooth_noise(window, random.uniform(12, 28), 1, random, hu.device)[0]
+        pockets = noise - backward / (120 if name == GUT else 40)
         pockets += upward / 45 * (name == "Rectum")  # the anal canal is closed
         if (lumen > 0.5).any():
             level = pockets[lumen > 0.5].quantile(max(1 - GAS_SHARE[name] * random.uniform(0.1, 1.7) ** 2, 0))
@@ -106,22 +106,20 @@ def with_gas(anatomy: Anatomy, random: np.random.Generator) -> Anatomy:
 
 
 def with_other_contents(anatomy: Anatomy, random: np.random.Generator) -> Anatomy:
-    """A real CT's gas and contrast are of its own day. Much of the gas goes, and where it lay there may be new."""
+    """Remove much of a real CT's gas and contrast, which are of its own day, and mark where gas may return."""
     grid, hu, body = anatomy.grid, anatomy.hu.clone(), anatomy.structures["BODY"] > 0.5
     gas = erode(body, grid, (8, 8, 0)) & (hu < -300) & ~lungs_of(hu, body, grid)
     gut = dilate(gas, grid, 3)
     gone = gut & (smooth_noise(grid, 40, 1, random, hu.device)[0] < random.uniform(0, 3))
     hu[gone & (hu < 0)] = random.uniform(-30, 30)
     for name in FILLING_SPREADS.keys() & anatomy.structures.keys() if random.random() < 0.5 else ():
-        hu.lerp_(
-            torch.full_like(hu, 10.0 if name == "Bladder" else 25.0),
-            (4 * blur(anatomy.structures[name], grid, 2) - 2.4).clamp(0, 1),
-        )
+        lumen = (4 * blur(anatomy.structures[name], grid, 2) - 2.4).clamp(0, 1)
+        hu.lerp_(torch.full_like(hu, 10.0 if name == "Bladder" else 25.0), lumen)
     return Anatomy(hu, anatomy.structures | {GUT: dilate(gut, grid, 3).float()}, grid)
 
 
 def _outflow(source: Tensor, grid: Grid) -> Tensor:
-    """The velocity whose divergence is `source`: an organ swells, and the tissue around it only gives way."""
+    """Return the velocity whose divergence is `source`: an organ swells, and the tissue around it only gives way."""
     size = [2 * n for n in grid.shape]
     z, y, x = (
         2 * torch.pi * torch.fft.fftfreq(n, float(step), device=source.device)

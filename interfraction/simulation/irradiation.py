@@ -1,4 +1,4 @@
-"""A dose that is shaped like an arc plan's. It is drawn around the target, and is no calculation."""
+"""A generated patient's dose is shaped like an arc plan's. It is drawn around the target, not calculated."""
 
 import numpy as np
 import torch
@@ -13,7 +13,7 @@ SPARED = ("Stomach", "Duodenum", "Stomach_Duo", "Bowel_Small", "Bowel_Large")
 
 
 def conformal_dose(anatomy: Anatomy, target: str, prescribed_gy: float, gut_limit_gy: float | None) -> Volume:
-    """With a limit, the dose is held just under it in the planned stomach and bowel, and rises steeply beside them."""
+    """Draw a dose around the target. It stays under any gut limit in stomach and bowel, and rises steeply beside."""
     grid = anatomy.grid.with_spacing(GRID_MM)
 
     def mask(*names: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""A male pelvis, in LPS millimetres from the usual place of the prostate's centre."""
+"""A male pelvis is painted in LPS millimetres from the usual place of the prostate's centre."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from interfraction.simulation.canvas import FAT_HU, GUT, MUSCLE_HU, Anatomy, Can
 
 
 def paint_pelvis(canvas: Canvas) -> Anatomy:
+    """Paint a random male pelvis with its prostate, bladder, rectum and femoral heads."""
     vary = canvas.random.uniform
     fat = vary(0, 1)  # how much of it lies under the skin and between the organs
     _paint_outline(canvas, fat)
@@ -28,7 +29,7 @@ def paint_pelvis(canvas: Canvas) -> Anatomy:
 
 
 def _paint_outline(canvas: Canvas, fat: float) -> None:
-    """A trunk with a flat back, buttocks and thighs, between which air reaches in."""
+    """Paint a trunk with a flat back, buttocks and thighs, between which air reaches in."""
     vary, skin = canvas.random.uniform, 18 * fat
     parts = ellipsoid((0, 8 - skin / 3, 110), (156 + skin, 94 + skin, 190), power=vary(2.8, 3.6))
     parts += ellipsoid((0, -14, 120), (135 + skin, 78 + 1.8 * skin, 130))
@@ -49,13 +50,12 @@ def _paint_bowel(canvas: Canvas, fat: float) -> None:
 
 
 def _paint_floor(canvas: Canvas, prostate: Array, radii: Array, fat: float) -> None:
-    """The funnel of muscle and veins in which prostate and rectum sit. It is as bright as they are."""
+    """Paint the funnel of muscle and veins in which prostate and rectum sit. It is as bright as they are."""
     vary, apex = canvas.random.uniform, prostate[2] - radii[2]
     for side in (1, -1):
         wall = side * (radii[0] + vary(1, 4 + 8 * fat))
-        sling = np.array(
-            [(side * 14, -34, apex + 12), (wall, 0, apex + 10), (side * 22, 36, apex + 4), (0, 56, apex + 2)]
-        )
+        sling = np.array([(side * 14, -34, 12), (wall, 0, 10), (side * 22, 36, 4), (0, 56, 2)])
+        sling[:, 2] += apex
         for rise, spread in ((0, 0.85), (7, 1.0), (14, 1.2), (21, 1.5)):
             path = sling * (spread, 1, 1) + (0, 0, rise) + np.outer((0, 0, 0.4, 0.7), (0, rise, 0))
             canvas.paint(tube(path, vary(5, 7) - rise / 7), MUSCLE_HU - 6)
@@ -64,38 +64,25 @@ def _paint_floor(canvas: Canvas, prostate: Array, radii: Array, fat: float) -> N
             low = prostate + np.array((min(0, side * 40), -radii[1] - 12, -8))
             canvas.paint(tube(canvas.wander(low, low + np.array((40, 55, 42)), 3), vary(1.5, 3.2)), vary(25, 70))
     funnel = ellipsoid((0, 8, apex + vary(-6, 4)), (vary(17, 26), vary(40, 48), vary(18, 30)), (-14, 0, 0), 2.4)
-    root = tube(
-        [(0, 8, -42), (0, -20, -44), (0, -52, -34), (0, -78, -42), (0, -88, -80)],
-        np.array([15, 17, 17, 16, 15]) * vary(0.8, 1.2),
-    )
+    root_path = [(0, 8, -42), (0, -20, -44), (0, -52, -34), (0, -78, -42), (0, -88, -80)]
+    root = tube(root_path, np.array([15, 17, 17, 16, 15]) * vary(0.8, 1.2))
     canvas.paint(funnel + root + ellipsoid((0, 30, -42), (17, 23, 24)), vary(30, 44))
     if vary() < 0.7:  # the venous plexus behind the pubis
-        canvas.paint(
-            ellipsoid((0, prostate[1] - radii[1] - 4, prostate[2] - 4), (vary(12, 24), 14, vary(10, 22))), vary(5, 40)
-        )
+        centre = (0, prostate[1] - radii[1] - 4, prostate[2] - 4)
+        canvas.paint(ellipsoid(centre, (vary(12, 24), 14, vary(10, 22))), vary(5, 40))
 
 
 def _paint_rectum(canvas: Canvas, prostate: Array, radii: Array, fat: float) -> None:
     vary = canvas.random.uniform
     calibre = np.array([12, 13, 15, 17, 15]) * vary(0.82, 1.2) * vary(0.8, 1.2, 5)
     behind, top = prostate[1] + radii[1] + vary(-2, 1 + 3 * fat), vary(48, 84)
-    path = np.array(
-        [
-            (0, 30 + vary(-6, 5), vary(-48, -30)),
-            (vary(-2, 2), behind + calibre[1] - 2, prostate[2] - 16),
-            (vary(-4, 4), behind + calibre[2], prostate[2] + 6),
-            (vary(-9, 9), vary(44, 58), (prostate[2] + 6 + top) / 2),
-            (vary(-14, 14), vary(44, 60), top - 8),
-        ]
-    )
-    turn = vary(-1, 1)
-    sigmoid = [
-        path[-1],
-        (22 * turn, vary(20, 40), top + vary(10, 24)),
-        (44 * turn, vary(-20, 10), top + vary(0, 30)),
-        (58, -22, 124),
-    ]
-    canvas.paint(tube(sigmoid, vary(9, 14)), vary(0, 35), GUT, (3, 42))
+    anus = (0, 30 + vary(-6, 5), vary(-48, -30))
+    by_apex = (vary(-2, 2), behind + calibre[1] - 2, prostate[2] - 16)
+    by_base = (vary(-4, 4), behind + calibre[2], prostate[2] + 6)
+    upper = (vary(-9, 9), vary(44, 58), (prostate[2] + 6 + top) / 2), (vary(-14, 14), vary(44, 60), top - 8)
+    path, turn = np.array([anus, by_apex, by_base, *upper]), vary(-1, 1)
+    sigmoid = (22 * turn, vary(20, 40), top + vary(10, 24)), (44 * turn, vary(-20, 10), top + vary(0, 30))
+    canvas.paint(tube([path[-1], *sigmoid, (58, -22, 124)], vary(9, 14)), vary(0, 35), GUT, (3, 42))
     wider = np.array((vary(0, 6), 0, 0)) * np.array((0, 0.4, 1, 1, 0.6))[:, None]
     canvas.paint(tube(path + wider, calibre) + tube(path - wider, calibre), vary(10, 45), "Rectum", (3.5, vary(28, 48)))
 
@@ -121,22 +108,14 @@ def _paint_bladder(canvas: Canvas, prostate: Array, radii: Array, fat: float) ->
     canvas.paint(shape(0), urine_hu, "Bladder", (vary(2.5, 5), vary(22, 38)))
     for _ in range(canvas.random.integers(4)):  # loops of bowel that dent the dome
         on_top = centre + size * (vary(-0.8, 0.8), vary(-0.9, 0.6), 1.05)
-        canvas.paint(
-            tube(
-                [on_top + vary((-35, -30, 22), (35, 20, 22)), on_top, on_top + vary((-35, -30, 22), (35, 20, 22))],
-                vary(9, 15),
-            ),
-            25,
-            GUT,
-            (3, 42),
-        )
+        start, end = (on_top + vary((-35, -30, 22), (35, 20, 22)) for _ in range(2))
+        canvas.paint(tube([start, on_top, end], vary(9, 15)), 25, GUT, (3, 42))
 
 
 def _paint_prostate(canvas: Canvas, centre: Array, radii: Array) -> None:
     vary = canvas.random.uniform
-    upper = ellipsoid(
-        centre + radii * (0, 0, 0.15), radii * (1, 1, 0.85), (vary(-12, 25), 0, vary(-6, 6)), vary(2, 2.5)
-    )
+    turn = (vary(-12, 25), 0, vary(-6, 6))
+    upper = ellipsoid(centre + radii * (0, 0, 0.15), radii * (1, 1, 0.85), turn, vary(2, 2.5))
     canvas.paint(upper + ellipsoid(centre - radii * (0, 0, 0.35), radii * 0.68), vary(30, 55), "Prostate")
     for _ in range(canvas.random.choice([0, 0, 1, 3])):  # calcifications and markers
         canvas.paint(ellipsoid(centre + radii * vary(-0.45, 0.45, 3), vary(1.2, 2.4)), vary(200, 1500), "Prostate")
@@ -180,10 +159,6 @@ def _paint_hip(canvas: Canvas, side: int, femur: str) -> None:
     )
     canvas.paint(ellipsoid(head, radius + 3), 80)
     trochanter = head + mirror * (38, vary(4, 20), -32)
-    canvas.bone(
-        tube(
-            [trochanter + mirror * (6, 4, 16), trochanter, mirror * (120, 6, -70), mirror * (114, 0, -150)],
-            [13, 20, 16, 14],
-        )
-    )
+    shaft = [trochanter + mirror * (6, 4, 16), trochanter, mirror * (120, 6, -70), mirror * (114, 0, -150)]
+    canvas.bone(tube(shaft, [13, 20, 16, 14]))
     canvas.bone(ellipsoid(head, radius) + tube([head, (head + trochanter) / 2, trochanter], [17, 15, 20]), femur)

@@ -1,4 +1,4 @@
-"""Parallel-beam projection and filtered back-projection, for every slice of a stack at once.
+"""Parallel-beam projection and filtered back-projection work on every slice of a stack at once.
 
 Each ray, or pixel, is a weighted sum of rows of a table that has a column for each slice, which `embedding_bag` does
 quickly on a CPU and on CUDA.
@@ -14,7 +14,7 @@ from torch.nn import functional
 
 @dataclass(frozen=True, eq=False)
 class Projector:
-    """For square slices whose content lies within the inscribed circle. Lengths are in pixels."""
+    """A projector takes square slices whose content lies within the inscribed circle. Lengths are in pixels."""
 
     side: int
     views: int  # over half a turn
@@ -22,11 +22,11 @@ class Projector:
     _pixels: tuple[Tensor, Tensor]
 
     def project(self, slices: Tensor) -> Tensor:
-        """From (z, y, x) to line integrals (z, view, u)."""
+        """Turn slices (z, y, x) into line integrals (z, view, u)."""
         return _sums(slices, *self._rays).unflatten(1, (self.views, self.side))
 
     def reconstruct(self, sinogram: Tensor) -> Tensor:
-        """The inverse of `project`, by the Shepp-Logan filter."""
+        """Invert `project`, by back-projection with the Shepp-Logan filter."""
         offsets = torch.fft.fftfreq(2 * self.side, 1 / (2 * self.side), device=sinogram.device)
         ramp = torch.fft.rfft(2 / (torch.pi**2 * (1 - 4 * offsets**2)))
         filtered = torch.fft.irfft(torch.fft.rfft(sinogram, 2 * self.side) * ramp)[..., : self.side]
@@ -35,6 +35,7 @@ class Projector:
 
 @lru_cache(maxsize=2)
 def projector(side: int, views: int, device: torch.device) -> Projector:
+    """Return a projector for a slice size and a number of views, whose tables are cached."""
     angles = torch.arange(views, device=device) * (torch.pi / views)
     cos, sin, middle = angles.cos(), angles.sin(), (side - 1) / 2
     steps = torch.arange(side, device=device)
@@ -53,7 +54,7 @@ def projector(side: int, views: int, device: torch.device) -> Projector:
 
 
 def _taps(position: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """The two neighbours of each position, with their weights, in a new last axis."""
+    """Return the two neighbours of each position, with their weights, in a new last axis."""
     index = position.floor()[..., None] + torch.arange(2, device=position.device)
     weights = (1 - (index - position[..., None]).abs()) * ((index >= 0) & (index < size))
     return index.clamp(0, size - 1).int(), weights

@@ -1,4 +1,4 @@
-"""What a CT scanner and a linac's imager make of an anatomy."""
+"""An anatomy is imaged as a CT scanner or a linac's imager would image it."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -20,7 +20,7 @@ SOURCE_MM = 1000.0  # from the axis, which sets how the field narrows at its end
 
 @dataclass(frozen=True)
 class Imager:
-    """What is left of each fault after the imager's own corrections."""
+    """An imager is described by what is left of each artefact after its own corrections."""
 
     scatter: float = 0.0  # as a share of the open beam, behind a pelvis
     hardening: float = 0.0
@@ -33,7 +33,7 @@ class Imager:
 
     @classmethod
     def draw(cls, random: np.random.Generator, strong_scatter: bool | None = None) -> Self:
-        """One with a scatter correction and calibrated HU, or, a third of the time, one with neither."""
+        """Draw an imager with a scatter correction and calibrated HU, or, a third of the time, with neither."""
         strong, vary = random.random() < 1 / 3 if strong_scatter is None else strong_scatter, random.uniform
         return cls(
             scatter=vary(0.002, 0.006) if strong else vary(0.0002, 0.0016),
@@ -48,6 +48,7 @@ class Imager:
 
 
 def scan_ct(anatomy: Anatomy, random: np.random.Generator) -> Volume:
+    """Return a planning CT of an anatomy, which differs from it only by noise."""
     noise = _noise(anatomy.hu, random)
     return _stored(anatomy.hu + random.uniform(6, 14) * noise, anatomy.grid)
 
@@ -55,7 +56,7 @@ def scan_ct(anatomy: Anatomy, random: np.random.Generator) -> Volume:
 def scan_cbct(
     anatomy: Anatomy, grid: Grid, scan_to_patient: Array, random: np.random.Generator, imager: Imager | None = None
 ) -> Volume:
-    """A pseudo-CBCT within the cylinder that an axial grid encloses.
+    """Return a pseudo-CBCT within the cylinder that an axial grid encloses.
 
     Reconstruction is linear, so only the error in the projections is reconstructed, on a coarse grid, and is added to
     the sharp image. Rays are parallel: the cone shows in the field's narrowed ends and in the scatter, not in streaks.
@@ -77,7 +78,7 @@ def scan_cbct(
 
 
 def inside_field_of_view(grid: Grid, device: torch.device) -> Tensor:
-    """A cylinder that narrows to a cone at both ends."""
+    """Return the mask of a cylinder that narrows to a cone at both ends."""
     centred = grid.affine - np.outer([*grid.centre_mm, 0], (0, 0, 0, 1))
     x, y, _ = lattice((1, *grid.shape[1:]), tensor(centred, device))
     z = lattice((grid.shape[0], 1, 1), tensor(centred, device))[2]
@@ -86,7 +87,7 @@ def inside_field_of_view(grid: Grid, device: torch.device) -> Tensor:
 
 
 def _artefacts(density: Tensor, grid: Grid, radius_mm: float, imager: Imager, random: np.random.Generator) -> Tensor:
-    """The reconstruction's error, in units of water's density."""
+    """Return the reconstruction's error, in units of water's density."""
     device, rays = density.device, projector(SIDE, VIEWS, density.device)
     layers = [density, (density - 1.1).clamp(min=0), _gas_moved(density, grid, imager, random)]
     true, bone, moved = rays.project(torch.cat(layers)).mul_(WATER_PER_MM * PROJECTED_MM).chunk(3)
@@ -104,7 +105,7 @@ def _artefacts(density: Tensor, grid: Grid, radius_mm: float, imager: Imager, ra
 
 
 def _gas_moved(density: Tensor, grid: Grid, imager: Imager, random: np.random.Generator) -> Tensor:
-    """The change in density when the gas within the patient shifts during the scan."""
+    """Return the change in density when the gas within the patient shifts during the scan."""
     gas = (1 - density / 0.7).clamp(min=0) * (blur(density, grid, 15) > 0.7)
     shift = np.eye(4)
     shift[:3, 3] = random.normal(0, imager.gas_motion_mm / np.sqrt(3), 3)

@@ -1,4 +1,4 @@
-"""Anatomy from a real person: a contoured CT, or a label map with no image."""
+"""Anatomy can come from a real person: from a contoured CT, or from a label map with no image."""
 
 import re
 from collections.abc import Mapping
@@ -28,7 +28,7 @@ RECTUM_LENGTH_MM = 100.0
 
 
 def from_ct(ct: Volume, masks: Mapping[str, Volume], grid: Grid, device: torch.device) -> Anatomy:
-    """`masks` are the shares of their own voxels that structures fill."""
+    """Return the anatomy of a real CT. `masks` are the shares of their own voxels that structures fill."""
     hu = resample(tensor(ct.array, device), ct.grid, grid, AIR_HU)
     shares = {name: _share(mask, grid, device) for name, mask in masks.items()}
     return Anatomy(hu, {"BODY": body_of(hu > -450, grid).float()} | shares, grid)
@@ -42,20 +42,16 @@ def from_labels(
     random: np.random.Generator,
     device: torch.device,
 ) -> Anatomy:
-    """Each label gets its tissue's HU, and all of them a wall of muscle and fat, since a label map has no outline."""
-    hu_of, is_gut = (
-        np.full(int(labels.array.max()) + 1, FAT_HU, np.float32),
-        np.zeros(int(labels.array.max()) + 1, bool),
-    )
+    """Give each label its tissue's HU, and all of them a wall of muscle and fat, since a label map has no outline."""
+    hu_of = np.full(int(labels.array.max()) + 1, FAT_HU, np.float32)
+    is_gut = np.zeros(len(hu_of), bool)
     for value, name in names.items():
         if 0 < value < len(hu_of):
             hu_of[value] = next((hu for pattern, hu in _TISSUES if re.search(pattern, name, re.IGNORECASE)), MUSCLE_HU)
             is_gut[value] = bool(re.search("bowel|colon", name, re.IGNORECASE))
     painted = hu_of[labels.array]
-    hu, bone, gut = (
-        _share(Volume(array, labels.grid), grid, device)
-        for array in (painted - FAT_HU, painted == MARROW_HU, is_gut[labels.array])
-    )
+    arrays = painted - FAT_HU, painted == MARROW_HU, is_gut[labels.array]
+    hu, bone, gut = (_share(Volume(array, labels.grid), grid, device) for array in arrays)
     hu += FAT_HU + (CORTEX_HU - MARROW_HU) * (3 * bone * (1 - blur(bone, grid, 2))).clamp(max=1)
     labelled = (_share(Volume(labels.array > 0, labels.grid), grid, device) > 0.5).cpu().numpy()
     beyond_mm = blur(tensor(np.stack([_beyond_hull_mm(plane, grid) for plane in labelled]), device), grid, (3, 3, 8))
@@ -68,7 +64,7 @@ def from_labels(
 
 
 def rectum_within(colon: Volume, bladder: Volume) -> Volume:
-    """The colon's lowest stretch behind the bladder, for label maps that draw the two as one."""
+    """Return the colon's lowest stretch behind the bladder, for label maps that draw colon and rectum as one."""
     rows = np.flatnonzero(bladder.array.any(axis=(0, 2)))
     behind = colon.array & (np.arange(colon.grid.shape[1]) > rows.mean())[:, None]
     if not behind.any():

@@ -1,4 +1,4 @@
-"""The generators and the discriminator of the 3D cycleGAN. Images are (batch, 1, z, y, x), in thousands of HU.
+"""The generators and the discriminator of the 3D cycleGAN take (batch, 1, z, y, x), in thousands of HU.
 
 No layer normalises by the image it is shown, so a voxel's result does not depend on the tile that holds it.
 A generator gives a gain and an offset for each voxel, and the new image is `gain * image + offset`.
@@ -18,7 +18,7 @@ HIGHEST = 3.0  # thousands of HU
 
 
 class PaperGenerator(nn.Module):
-    """That of Dai et al. (Med. Phys. 2021). It paints the image anew, so its gain is zero."""
+    """The generator of Dai et al. (Med. Phys. 2021) paints the image anew, so its gain is zero."""
 
     multiple, stride = 4, 1  # of the input's size; of the output's positions
 
@@ -34,12 +34,13 @@ class PaperGenerator(nn.Module):
         )
 
     def forward(self, image: Tensor) -> Tensor:
+        """Return the gain and the offset at each voxel, as two channels."""
         offset = HIGHEST * torch.tanh(self.layers(image).float() / HIGHEST)
         return torch.cat([torch.zeros_like(offset), offset], 1)
 
 
 class CompactGenerator(nn.Module):
-    """For a CPU: the same layers at half the resolution, with lateral connections.
+    """This generator suits a CPU: it has the same layers at half the resolution, with lateral connections.
 
     Its gain is positive and, like its offset, smooth. So every edge in its result is one of the scan's own.
     """
@@ -55,6 +56,7 @@ class CompactGenerator(nn.Module):
         self.head = nn.Sequential(plain(thin, thin), silent(nn.Conv3d(thin, 2, 1)))
 
     def forward(self, image: Tensor) -> Tensor:
+        """Return the gain and the offset at half the resolution, as two channels."""
         coarse, levels = functional.avg_pool3d(image, 2), []
         maps = torch.cat([2 * coarse, 2 * torch.tanh(5 * coarse)], 1).contiguous(memory_format=torch.channels_last_3d)
         for down in self.down:
@@ -67,7 +69,7 @@ class CompactGenerator(nn.Module):
 
 
 class Discriminator(nn.Module):
-    """Six convolutions of stride two and a fully connected layer. Its sigmoid is taken within the loss."""
+    """The discriminator is six convolutions of stride two and a fully connected layer."""
 
     def __init__(self, widths: Sequence[int], shape: tuple[int, int, int]) -> None:
         super().__init__()
@@ -79,4 +81,5 @@ class Discriminator(nn.Module):
         self.layers = nn.Sequential(*layers, nn.Flatten(), nn.Linear(widths[-1] * positions, 1))
 
     def forward(self, image: Tensor) -> Tensor:
+        """Return the logit that each image is real. The sigmoid is taken within the loss."""
         return self.layers(image).float()

@@ -1,46 +1,46 @@
-"""A CBCT and a CT of the same anatomy, kept on disk, and the patches that a cycleGAN learns from."""
+"""A cycleGAN's training pairs are cached on disk, and cut into patches."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from interfraction.imaging.grid import AIR_HU, Grid
 from interfraction.imaging.resample import lattice, tensor
 from interfraction.simulation.canvas import smooth_noise
 from interfraction.synthesis.presets import GeneratorDesign
+from interfraction.training.bundles import load_tensors, save_tensors
 from interfraction.training.patches import Augmentation
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
+    """A pair is a CBCT and a CT of the same anatomy on the same grid."""
+
     cbct_hu: Tensor  # int16, air beyond the field of view
     ct_hu: Tensor  # int16, likewise
     body: Tensor  # the imaged patient, and a little air
     tissue_hu: float  # of the CBCT
 
     def save(self, path: Path) -> None:
-        arrays = {name: getattr(self, name).cpu().contiguous() for name in ("cbct_hu", "ct_hu", "body")}
-        save_file(arrays, path.with_suffix(".partial"), {"tissue_hu": json.dumps(self.tissue_hu)})
-        path.with_suffix(".partial").replace(path)
+        """Write the pair as a safetensors file."""
+        arrays = {"cbct_hu": self.cbct_hu, "ct_hu": self.ct_hu, "body": self.body}
+        save_tensors(arrays, path, "tissue_hu", self.tissue_hu)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        with safe_open(path, "pt") as file:
-            cbct_hu, ct_hu, body = map(file.get_tensor, ("cbct_hu", "ct_hu", "body"))
-            return cls(cbct_hu, ct_hu, body, json.loads(file.metadata()["tissue_hu"]))
+        """Read what `save` wrote."""
+        arrays, tissue_hu = load_tensors(path, "tissue_hu")
+        return cls(**arrays, tissue_hu=tissue_hu)
 
 
 def cut_pair(
     pair: Pair, design: GeneratorDesign, changes: Augmentation, random: np.random.Generator, device: torch.device
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The CBCT and the CT in thousands of HU, and the body, each as (1, 1, z, y, x). Nothing is interpolated."""
+    """Cut a random patch of the CBCT and CT, in thousands of HU, and of the body: (1, 1, z, y, x), uninterpolated."""
     whole = Grid.centred(tuple(pair.body.shape), design.spacing_mm)  # type: ignore[arg-type]
     spare = whole.size - design.patch.size
     start = random.integers(np.minimum(spare, 0) - 4, np.maximum(spare, 0) + 5)
@@ -60,7 +60,7 @@ def cut_pair(
 def _on_another_imager(
     parts: list[Tensor], grid: Grid, changes: Augmentation, random: np.random.Generator
 ) -> list[Tensor]:
-    """Other shading and contrast. Half of the time also a narrow field, whose truncation shades far more."""
+    """Vary the shading and contrast. Half of the time also narrow the field, whose truncation shades far more."""
     hu, ct_hu, body = parts
     x, y, _ = lattice((1, *grid.shape[1:]), tensor(grid.affine, hu.device))
     is_narrow, radius_mm = random.random() < 0.5, random.uniform(115, 150)

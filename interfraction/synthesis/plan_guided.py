@@ -1,4 +1,4 @@
-"""A synthetic CT from the deformed planning CT, with the day's gas, outline and couch from the CBCT."""
+"""This synthetic CT is the deformed planning CT, with the day's gas, outline and couch from the CBCT."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from interfraction.imaging.resample import blur, dilate, resample, tensor
 from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 
 BEYOND_SCAN_MM = 30.0  # planning CT added at both ends, for scatter in a dose calculation
-RIM_MM = 4.0  # the CBCT is not believed this close to the edge of its field
+RIM_MM = 4.0  # the CBCT is unreliable this close to the edge of its field
 LARGEST_OUTLINE_CHANGE_MM = 20.0  # beyond what the registration has already followed
 # Scatter lightens gas in a CBCT and darkens the tissue around it, so both ends are pulled in.
 CBCT_GAS_HU, CBCT_TISSUE_HU = -700.0, -300.0
@@ -23,11 +23,11 @@ HAZE_HU = -750.0  # scatter and streaks in the air around a patient stay below t
 
 @dataclass(frozen=True, eq=False)
 class DayChanges:
-    """What the deformed planning CT lacks, on a coarse grid in the scan's frame."""
+    """The day's changes are what the deformed planning CT lacks, on a coarse grid in the scan's frame."""
 
     planned_hu: Tensor
     today_hu: Tensor
-    believed: Tensor  # where the CBCT has a say
+    reliable: Tensor  # where the CBCT is used: inside its field of view, and outside the lungs
     outline_change: Tensor  # 1 where the body has been gained, -1 where it has been lost
     body: Tensor
     grid: Grid
@@ -36,6 +36,7 @@ class DayChanges:
 def find_changes(
     cbct: PreprocessedCbct, corrected_hu: Tensor, ct: PreprocessedImage, deformation: Deformation
 ) -> DayChanges:
+    """Compare the shading-corrected CBCT with the deformed planning CT, and find the day's body outline."""
     grid = _reach(cbct, ct, deformation)
     stack = torch.stack([ct.hu - AIR_HU, ct.body.float()])
     planned_hu, planned_body = deformation.warp(stack, ct.grid, grid, 0)
@@ -47,18 +48,18 @@ def find_changes(
     coarse_hu, coarse_body = resample(torch.stack([planned_hu, planned_body.float()]), grid, coarse)
     lungs = resample(lungs_of(coarse_hu, coarse_body > 0.5, coarse).float(), coarse, grid) > 0.5
     near = dilate(planned_body, grid, (LARGEST_OUTLINE_CHANGE_MM,) * 2 + (0,))
-    believed, is_tissue = seen & ~lungs, today_hu > (CBCT_TISSUE_HU + CBCT_GAS_HU) / 2
-    body = body_of(torch.where(believed, is_tissue & near, planned_body), grid)
-    return DayChanges(planned_hu, today_hu, believed, blur(body.float() - planned_body.float(), grid, 2), body, grid)
+    reliable, is_tissue = seen & ~lungs, today_hu > (CBCT_TISSUE_HU + CBCT_GAS_HU) / 2
+    body = body_of(torch.where(reliable, is_tissue & near, planned_body), grid)
+    return DayChanges(planned_hu, today_hu, reliable, blur(body.float() - planned_body.float(), grid, 2), body, grid)
 
 
 def _replacement(changes: DayChanges, outside: Tensor) -> tuple[Tensor, Tensor]:
-    """How much of each voxel is replaced, and by what HU."""
+    """Return how much of each voxel is replaced, and by what HU."""
     planned_hu, today_hu, grid = changes.planned_hu, changes.today_hu, changes.grid
     gas = ((CBCT_TISSUE_HU - today_hu) / (CBCT_TISSUE_HU - CBCT_GAS_HU)).clamp(0, 1)
     # Only where the two disagree about gas, so that elsewhere every HU is the CT's own.
-    differs = ((gas - (planned_hu / AIR_HU).clamp(0, 1)).abs() > 0.5) & changes.believed
-    share = (2 * blur(dilate(differs, grid, 2).float(), grid, 1.5)).clamp(max=1) * changes.believed
+    differs = ((gas - (planned_hu / AIR_HU).clamp(0, 1)).abs() > 0.5) & changes.reliable
+    share = (2 * blur(dilate(differs, grid, 2).float(), grid, 1.5)).clamp(max=1) * changes.reliable
     tissue_hu = torch.where(planned_hu > FAT_HU, planned_hu, today_hu.clamp(FAT_HU, MUSCLE_HU))
     hu = torch.lerp(tissue_hu, torch.full_like(gas, AIR_HU), torch.where(outside, 1, gas))
     return torch.where(outside, 1, share), hu
@@ -72,7 +73,7 @@ def synthesise(
     deformation: Deformation,
     changes: DayChanges,
 ) -> Volume:
-    """The synthetic CT on the scan's own lattice, widened where the patient exceeds it."""
+    """Return the synthetic CT on the scan's own lattice, widened where the patient exceeds it."""
     scan = cbct.grid
     if np.abs(scan.affine[:3, :3] - np.diag(scan.spacing_mm)).max() > 1e-4:
         scan = Grid.axial((1, 1, 1), scan.centre_mm, scan.spacing_mm, scan.frame_uid).around(scan.corners_mm)
@@ -109,7 +110,7 @@ def _add_surroundings(
 
 
 def _reach(cbct: PreprocessedCbct, ct: PreprocessedImage, deformation: Deformation) -> Grid:
-    """The CBCT's working lattice, over the planned body, from just below the imaged slices to just above them."""
+    """Return the preprocessed CBCT's lattice over the planned body, from just below the imaged slices to just above."""
     planned = cbct.grid.around(transform_points(np.linalg.inv(deformation.rigid), ct.grid.corners_mm))
     both = cbct.grid.around(np.concatenate([planned.corners_mm, cbct.grid.corners_mm]))
     field = cbct.field_of_view

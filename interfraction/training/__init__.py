@@ -1,1 +1,1 @@
-"""Cached cases, the samples drawn from them, the one training loop, and model bundles."""
+"""All networks share these cached cases, augmented patches, training loop and model bundles."""

@@ -1,4 +1,4 @@
-"""A trained model on disk: a folder with a manifest and one safetensors file a network. Nothing is unpickled."""
+"""A bundle is a folder with a manifest and one safetensors file for each network. Nothing is unpickled."""
 
 import hashlib
 import json
@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load, save, save_file
 from torch import Tensor, nn
 
 from interfraction.errors import InputError
@@ -22,13 +22,15 @@ MANIFEST = "manifest.json"
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
+    """A bundle in memory holds its manifest, and each network's weights by name."""
+
     path: Path
     manifest: dict[str, Any]
     weights: dict[str, dict[str, Tensor]]
 
     @property
     def label(self) -> str:
-        """Names the model in each result that it makes."""
+        """Return the name by which each result records the model: its kind, its preset and a hash of its weights."""
         digest = hashlib.sha256(json.dumps(self.manifest["sha256"], sort_keys=True).encode()).hexdigest()
         return f"{self.manifest['kind']}-{self.manifest['preset']}-{digest[:8]}"
 
@@ -39,12 +41,12 @@ def opening(path: Path) -> Iterator[None]:
     try:
         yield
     except (KeyError, TypeError, ValueError, AttributeError, IndexError, RuntimeError, SafetensorError) as error:
-        raise InputError(
-            f"The bundle {path} is damaged: its manifest and weights do not fit; copy it again."
-        ) from error
+        message = f"The bundle {path} is damaged: its manifest and weights do not fit; copy it again."
+        raise InputError(message) from error
 
 
 def read_bundle(path: Path) -> Bundle:
+    """Read a bundle, and refuse one that is damaged, altered or from a later release."""
     if not (path / MANIFEST).is_file():
         raise InputError(f"{path} is not a model bundle: it has no {MANIFEST}.")
     with opening(path):
@@ -61,8 +63,13 @@ def read_bundle(path: Path) -> Bundle:
         return Bundle(path, manifest, weights)
 
 
+def with_tuples(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a manifest's table with its lists as tuples, as a frozen design holds them."""
+    return {key: tuple(item) if isinstance(item, list) else item for key, item in values.items()}
+
+
 def require_free(path: Path) -> None:
-    """A trained model is never replaced."""
+    """Refuse a path that holds anything, since a trained model is never replaced."""
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise InputError(f"{path} exists; give --out a new name.")
 
@@ -73,7 +80,7 @@ def write_bundle(
     networks: Mapping[str, nn.Module | Mapping[str, Tensor]],
     extras: Mapping[str, str],
 ) -> None:
-    """Whole or not at all. `extras` are text files by name."""
+    """Write a bundle whole or not at all. `extras` are text files by name."""
     require_free(path)
     folder, digests = Path(tempfile.mkdtemp(prefix=".", dir=path.parent)), {}
     try:
@@ -82,12 +89,23 @@ def write_bundle(
             content = save({key: value.cpu().contiguous() for key, value in tensors.items()})
             (folder / f"{name}.safetensors").write_bytes(content)
             digests[name] = hashlib.sha256(content).hexdigest()
-        for name, text in {
-            **extras,
-            MANIFEST: json.dumps({"format": FORMAT, **manifest, "sha256": digests}, indent=1),
-        }.items():
+        described = json.dumps({"format": FORMAT, **manifest, "sha256": digests}, indent=1)
+        for name, text in {**extras, MANIFEST: described}.items():
             (folder / name).write_text(text)
         folder.chmod(0o755)
         folder.replace(path)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def save_tensors(tensors: Mapping[str, Tensor], path: Path, key: str, metadata: Any) -> None:
+    """Write a safetensors file whole or not at all, with JSON metadata under `key`."""
+    partial = path.with_suffix(".partial")
+    save_file({name: value.cpu().contiguous() for name, value in tensors.items()}, partial, {key: json.dumps(metadata)})
+    partial.replace(path)
+
+
+def load_tensors(path: Path, key: str) -> tuple[dict[str, Tensor], Any]:
+    """Return what `save_tensors` wrote. The tensors are memory-mapped, and read only where they are used."""
+    with safe_open(path, "pt") as file:
+        return {name: file.get_tensor(name) for name in file.keys()}, json.loads(file.metadata()[key])  # noqa: SIM118

@@ -1,6 +1,5 @@
-"""A contoured scan at a network's resolution, kept on disk so that a cohort need not fit in memory."""
+"""Training cases are cached on disk, so that a cohort need not fit in memory."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +8,6 @@ from typing import Self
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from safetensors import safe_open
-from safetensors.torch import save_file
 from torch import Tensor
 
 from interfraction.errors import InputError
@@ -19,10 +16,13 @@ from interfraction.imaging.grid import AIR_HU, Array, Grid, Volume
 from interfraction.imaging.raster import occupancy_of
 from interfraction.imaging.resample import resample, shrunk, tensor
 from interfraction.imaging.structures import Structure
+from interfraction.training.bundles import load_tensors, save_tensors
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
+    """A case is a contoured scan at a network's resolution."""
+
     hu: Tensor  # int16
     grid: Grid  # axial
     shares: Tensor  # uint8 (organ, z, y, x): how much of each voxel an organ fills, in 255ths
@@ -33,6 +33,7 @@ class Case:
 
     @classmethod
     def of(cls, scan: Volume, structures: Mapping[str, Structure], spacing_mm: ArrayLike, device: torch.device) -> Self:
+        """Resample a scan and rasterise its structures at a network's spacing."""
         hu, grid = axial_copy(scan, spacing_mm, device)
         filled = {name: occupancy_of(structure, scan.grid) for name, structure in structures.items()}
         window = grid.overlap(grid.around(np.concatenate([item.grid.corners_mm for item in filled.values()])))
@@ -43,38 +44,33 @@ class Case:
 
     @classmethod
     def of_tensors(cls, hu: Tensor, grid: Grid, shares: Mapping[str, Tensor], window: Grid) -> Self:
+        """Make a case from HU and partial-voxel masks, leaving out any organ that covers no voxel."""
         seen = {name: share for name, share in shares.items() if (share > 0.25).any()}
         if not seen:
             raise InputError("No contour covers a voxel of its scan.")
-        centres = [
-            window.to_mm((share > 0.25).nonzero().float().mean(0).flip(0).cpu().numpy()) for share in seen.values()
-        ]
+        indices = ((share > 0.25).nonzero().float().mean(0).flip(0) for share in seen.values())
+        centres = [window.to_mm(index.cpu().numpy()) for index in indices]
         stack = torch.stack([share.clamp(0, 1).mul(255).round().byte() for share in seen.values()])
         return cls(hu.round().short(), grid, stack, window, tuple(seen), np.array(centres), tissue_hu(hu))
 
     def save(self, path: Path) -> None:
+        """Write the case as a safetensors file."""
         about = {"organs": self.organs, "centres_mm": self.centres_mm.tolist(), "tissue_hu": self.tissue_hu}
         about |= {"grid": self.grid.affine.tolist(), "window": self.window.affine.tolist()}
-        partial = path.with_suffix(".partial")
-        save_file(
-            {"hu": self.hu.contiguous(), "shares": self.shares.contiguous()}, partial, {"about": json.dumps(about)}
-        )
-        partial.replace(path)
+        save_tensors({"hu": self.hu, "shares": self.shares}, path, "about", about)
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        """The voxels are mapped, and read only where they are used."""
-        with safe_open(path, "pt") as file:
-            about, hu, shares = json.loads(file.metadata()["about"]), file.get_tensor("hu"), file.get_tensor("shares")
-        grid, window = (
-            Grid(tuple(hu.shape), np.array(about["grid"])),
-            Grid(tuple(shares.shape[1:]), np.array(about["window"])),
-        )
+        """Read what `save` wrote. The voxels are memory-mapped, and read only where they are used."""
+        tensors, about = load_tensors(path, "about")
+        hu, shares = tensors["hu"], tensors["shares"]
+        grid = Grid((hu.shape[0], hu.shape[1], hu.shape[2]), np.array(about["grid"]))
+        window = Grid((shares.shape[1], shares.shape[2], shares.shape[3]), np.array(about["window"]))
         return cls(hu, grid, shares, window, tuple(about["organs"]), np.array(about["centres_mm"]), about["tissue_hu"])
 
 
 def axial_copy(scan: Volume, spacing_mm: ArrayLike, device: torch.device) -> tuple[Tensor, Grid]:
-    """HU along the patient's own axes, whatever the gantry's tilt."""
+    """Resample a scan along the patient's own axes, whatever the gantry's tilt."""
     hu, grid = shrunk(scan, spacing_mm, device)
     if np.abs(grid.affine[:3, :3] - np.diag(grid.spacing_mm)).max() < 1e-4:
         return hu, grid

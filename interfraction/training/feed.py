@@ -1,4 +1,4 @@
-"""The cases of a training run, in an order that follows from the seed and the step alone."""
+"""A training run's cases come in an order that follows from the seed and the step alone."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -22,17 +22,18 @@ WIDE_VARIETY = 1.5
 
 
 class Feed:
-    """`scans` are used as they are, and pseudo-CBCTs are made afresh from the CTs in `to_render`."""
+    """A feed serves `scans` as they are, and pseudo-CBCTs that it simulates afresh from the CTs in `to_render`."""
 
     def __init__(
         self, scans: Sequence[Path], to_render: Sequence[Path], seed: int, device: torch.device, personal: bool = False
     ) -> None:
         self.scans, self.to_render, self.seed, self.device = scans, to_render, seed, device
-        # One patient's days are all the variety that a personal model has, so it keeps more of them in use.
-        self.personal, self._in_use = personal, RENDERINGS_IN_USE * (4 if personal else 1)
+        # One patient's days are all the variety that a patient-specific model has, so it keeps more in use.
+        self.one_patient, self._in_use = personal, RENDERINGS_IN_USE * (4 if personal else 1)
         self._rendering = lru_cache(self._in_use + 1)(self._render)
 
     def draw(self, step: int, random: np.random.Generator) -> Case:
+        """Return a random case for a step: a stored scan, or one of the latest pseudo-CBCTs."""
         choice = int(random.integers(len(self.scans) + len(self.to_render)))
         if choice < len(self.scans):
             return Case.load(self.scans[choice])
@@ -42,20 +43,14 @@ class Feed:
     def _render(self, number: int) -> Case:
         lap, place = divmod(number, len(self.to_render))
         order = np.random.default_rng([self.seed, 1, lap]).permutation(len(self.to_render))
-        return pseudo_cbct(
-            Case.load(self.to_render[order[place]]),
-            np.random.default_rng([self.seed, 2, number]),
-            self.device,
-            self.personal,
-        )
+        ct, random = Case.load(self.to_render[order[place]]), np.random.default_rng([self.seed, 2, number])
+        return pseudo_cbct(ct, random, self.device, self.one_patient)
 
 
-def pseudo_cbct(ct: Case, random: np.random.Generator, device: torch.device, personal: bool = False) -> Case:
-    """The CT's patient on another day, as a linac would see them. If `personal`, more varied and less shaded."""
-    length_mm, width_mm = (
-        random.uniform(160, 260),
-        random.choice([random.uniform(400, 470), random.uniform(260, 400)], p=[0.8, 0.2]),
-    )
+def pseudo_cbct(ct: Case, random: np.random.Generator, device: torch.device, one_patient: bool = False) -> Case:
+    """Simulate a CBCT of the CT's patient on another day; for a patient-specific model, more varied and less shaded."""
+    length_mm = random.uniform(160, 260)
+    width_mm = random.choice([random.uniform(400, 470), random.uniform(260, 400)], p=[0.8, 0.2])
     shape = np.rint(np.array((length_mm, width_mm, width_mm)) / ct.grid.spacing_mm[::-1]).astype(int)
     start = np.rint(ct.grid.to_index(ct.centres_mm.mean(0) + random.normal(0, 8, 3)) - shape[::-1] / 2)
     # Not beyond the CT's ends, where the patient would seem to stop.
@@ -65,18 +60,18 @@ def pseudo_cbct(ct: Case, random: np.random.Generator, device: torch.device, per
     hu = ct.hu[ct.grid.slices_of(reach)].to(device).float()
     shares = {name: _on(share, ct.window, reach, device) for name, share in zip(ct.organs, ct.shares, strict=True)}
     planned = Anatomy(hu, {"BODY": body_of(hu > -450, reach).float()} | shares, reach)
-    planned = with_other_contents(planned, random) if personal else planned
-    today = with_gas(random_day(planned, random, random.normal(0, 2), WIDE_VARIETY if personal else 1), random)
+    planned = with_other_contents(planned, random) if one_patient else planned
+    today = with_gas(random_day(planned, random, random.normal(0, 2), WIDE_VARIETY if one_patient else 1), random)
     scan = scan_cbct(today, grid, np.eye(4), random)
-    window = grid.overlap(grid.around(ct.window.corners_mm, 40 if personal else 25))
+    window = grid.overlap(grid.around(ct.window.corners_mm, 40 if one_patient else 25))
     visible = inside_field_of_view(grid, device)[grid.slices_of(window)]
     moved = {name: resample(today.structures[name], reach, window, 0) * visible for name in ct.organs}
     hu = tensor(scan.array, device)
-    return Case.of_tensors(_unshaded(hu, today, grid) if personal else hu, grid, moved, window)
+    return Case.of_tensors(_unshaded(hu, today, grid) if one_patient else hu, grid, moved, window)
 
 
 def _unshaded(hu: Tensor, today: Anatomy, grid: Grid) -> Tensor:
-    """About as well as a plan will correct it."""
+    """Remove the shading about as well as the correction against a planning CT will."""
     coarse, true_hu = grid.with_spacing(8.0), resample(today.hu, today.grid, grid, AIR_HU)
     soft = (true_hu.abs() < 180) & inside_field_of_view(grid, hu.device)
     sums = resample((torch.stack([true_hu, hu]) - AIR_HU) * soft, grid, coarse)

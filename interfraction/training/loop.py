@@ -1,6 +1,5 @@
-"""The one training loop: any networks, a budget in steps or time, mixed precision, and checkpoints."""
+"""One loop trains any networks, with a budget in steps or time, mixed precision, and checkpoints."""
 
-import json
 import math
 import time
 from collections import defaultdict
@@ -9,11 +8,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from interfraction.errors import InputError
+from interfraction.training.bundles import load_tensors, save_tensors
 from interfraction.training.precision import fast_type
 
 CHECKPOINT_SECONDS = 60.0
@@ -22,7 +21,7 @@ WARM_UP = 0.02  # of the budget
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """One network and what it learns from. A step takes each objective in turn."""
+    """An objective is one network with its optimiser, loss and schedule. A step takes each objective in turn."""
 
     name: str
     network: nn.Module
@@ -30,16 +29,17 @@ class Objective:
     loss: Callable[[int], Tensor]  # at a step
     rate: Callable[[float], float]  # at a share of the budget
     # From this share on, batch normalisation uses its running statistics, as it will on a scan. For a batch of one.
-    settled_from: float = 1.0
+    norm_frozen_from: float = 1.0
 
 
 def cosine_rate(highest: float) -> Callable[[float], float]:
+    """Return a learning-rate schedule that warms up briefly and then decays as a cosine."""
     return lambda at: highest * min(0.1 + at / WARM_UP, 1) * (0.01 + math.cos(at * math.pi / 2)) / 1.01
 
 
 @dataclass
 class Run:
-    """How far training has come."""
+    """A run records how far training has come, and each objective's loss at each step."""
 
     steps: int = 0
     progress: float = 0.0
@@ -81,7 +81,7 @@ def train(
 def _step(objective: Objective, scaler: torch.GradScaler, run: Run) -> float:
     for group in objective.optimiser.param_groups:
         group["lr"] = objective.rate(run.progress)
-    objective.network.train(run.progress < objective.settled_from)
+    objective.network.train(run.progress < objective.norm_frozen_from)
     objective.optimiser.zero_grad()
     loss = objective.loss(run.steps)
     if not math.isfinite(value := loss.item()):
@@ -98,21 +98,18 @@ def _save(objectives: Sequence[Objective], run: Run, path: Path) -> None:
         tensors |= {f"{objective.name}/weights/{key}": value for key, value in objective.network.state_dict().items()}
         for index, state in objective.optimiser.state_dict()["state"].items():
             tensors |= {f"{objective.name}/{index}/{key}": value for key, value in state.items()}
-    partial = path.with_suffix(".partial")
-    save_file({key: value.contiguous() for key, value in tensors.items()}, partial, {"run": json.dumps(asdict(run))})
-    partial.replace(path)
+    save_tensors(tensors, path, "run", asdict(run))
 
 
 def _resume(objectives: Sequence[Objective], path: Path) -> Run:
     parts: dict[str, dict[str, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
     try:
-        with safe_open(path, "pt") as file:
-            run = Run(**json.loads(file.metadata()["run"]))
-            for key in file.keys():  # noqa: SIM118
-                name, part, item = key.split("/")
-                parts[name][part][item] = file.get_tensor(key).clone()
+        tensors, run = load_tensors(path, "run")
     except SafetensorError as error:
         raise InputError(f"The checkpoint {path} is damaged; delete it to start again.") from error
+    for key, value in tensors.items():
+        name, part, item = key.split("/")
+        parts[name][part][item] = value.clone()
     for objective in objectives:
         saved, parameters = parts[objective.name], objective.optimiser.param_groups[0]["params"]
         objective.network.load_state_dict(saved.pop("weights"))
@@ -125,4 +122,4 @@ def _resume(objectives: Sequence[Objective], path: Path) -> Run:
             for index, values in saved.items()
         }
         objective.optimiser.load_state_dict(objective.optimiser.state_dict() | {"state": state})
-    return run
+    return Run(**run)

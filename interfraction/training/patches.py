@@ -1,4 +1,4 @@
-"""Augmented patches of cases. The random choices are drawn apart from applying them."""
+"""Cases are cut into augmented patches. The random choices are drawn apart from applying them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from interfraction.training.cases import Case
 
 @dataclass(frozen=True)
 class Augmentation:
-    """The largest change of each kind."""
+    """An augmentation gives the largest random change of each kind."""
 
     turn_degrees: float
     shift_voxels: float
@@ -31,7 +31,7 @@ class Augmentation:
     lean: bool = True  # whether fat may go missing
 
     def pose(self, patch: Grid, centre_mm: Array, random: np.random.Generator) -> Array:
-        """A matrix from a patch that is centred on the origin into its case."""
+        """Draw a matrix from a patch that is centred on the origin into its case."""
         turn = Rotation.from_euler("xyz", random.uniform(-1, 1, 3) * self.turn_degrees, degrees=True).as_matrix()
         shear = np.eye(3) + random.uniform(-1, 1, (3, 3)) * self.shear * (1 - np.eye(3))
         stretch = np.exp(self.stretch * (random.uniform(-0.5, 0.5) + random.uniform(-0.5, 0.5, 3)))
@@ -44,6 +44,8 @@ class Augmentation:
 
 @dataclass(frozen=True, eq=False)
 class Patch:
+    """A patch is one training sample: HU, and the share of each voxel that each organ fills."""
+
     hu: Tensor
     shares: Tensor  # (organ, z, y, x), for all of a network's organs
     known: Tensor  # which of them the case has contours for
@@ -58,6 +60,7 @@ def cut_patch(
     random: np.random.Generator,
     device: torch.device,
 ) -> Patch:
+    """Sample a case around a point, randomly turned, shifted, stretched, bent and mirrored."""
     pose = changes.pose(patch, centre_mm, random)
     bend = None
     if changes.bend_mm:
@@ -77,28 +80,27 @@ def cut_patch(
         if (patch.spacing_mm > 1.3 * grid.spacing_mm).any():
             part, window = resample(part, window, coarse := window.with_spacing(patch.spacing_mm)), coarse
         to_unit = tensor(to_unit_cube(window), device)
-        return sample(
-            part, points_mm * to_unit.diagonal()[:3, None, None, None] + to_unit[:3, 3, None, None, None], outside
-        )
+        coordinates = points_mm * to_unit.diagonal()[:3, None, None, None] + to_unit[:3, 3, None, None, None]
+        return sample(part, coordinates, outside)
 
     names = [other_side(name) if np.linalg.det(pose) < 0 else name for name in case.organs]
     shares = torch.zeros(len(organs), *patch.shape, device=device)
     for name, share in zip(names, read(case.shares, case.window, 0.0), strict=True):
         if name in organs:
             shares[organs.index(name)] = share / 255
-    return Patch(
-        read(case.hu, case.grid, float(AIR_HU)), shares, torch.tensor([name in names for name in organs], device=device)
-    )
+    known = torch.tensor([name in names for name in organs], device=device)
+    return Patch(read(case.hu, case.grid, float(AIR_HU)), shares, known)
 
 
-def spoil(hu: Tensor, shares: Tensor, grid: Grid, changes: Augmentation, random: np.random.Generator) -> Tensor:
-    """Other shading, contrast, sharpness and noise, for HU in which soft tissue reads about right."""
+def augment_intensity(
+    hu: Tensor, shares: Tensor, grid: Grid, changes: Augmentation, random: np.random.Generator
+) -> Tensor:
+    """Vary the shading, contrast, sharpness and noise of normalised HU at random."""
     if not (changes.shading_hu or changes.contrast or changes.noise_hu):
         return hu
     tissue = (1 + hu / 900).clamp(0, 1)
-    hu = hu + tissue * torch.einsum(
-        "k,kzyx->zyx", tensor(random.normal(0, changes.tint_hu, len(shares)), hu.device), shares
-    )
+    tints = tensor(random.normal(0, changes.tint_hu, len(shares)), hu.device)
+    hu = hu + tissue * torch.einsum("k,kzyx->zyx", tints, shares)
     slow, blobs = smooth_noise(grid, 90, 1, random, hu.device)[0], smooth_noise(grid, 35, 1, random, hu.device)[0]
     # In a lean patient the fat that parts one organ from the next is missing.
     lean = (blobs - random.uniform(0, 2)).clamp(0, 0.5) * (2 * changes.lean) * (hu > -200)
@@ -113,4 +115,5 @@ def spoil(hu: Tensor, shares: Tensor, grid: Grid, changes: Augmentation, random:
 
 
 def other_side(name: str) -> str:
+    """Return an organ's name in a mirrored patient, in whom `_L` and `_R` change places."""
     return name[:-1] + {"L": "R", "R": "L"}[name[-1]] if name.endswith(("_L", "_R")) else name

@@ -1,4 +1,4 @@
-"""Half-precision arithmetic, wherever the processor has it."""
+"""Networks use half-precision arithmetic wherever the processor has it."""
 
 from contextlib import AbstractContextManager
 from functools import cache
@@ -8,7 +8,7 @@ import torch
 
 @cache
 def fast_type(device: torch.device) -> torch.dtype:
-    """A CPU without bfloat16 instructions would imitate them, more slowly than it runs float32."""
+    """Return a device's fastest float type. A CPU without bfloat16 instructions is faster in float32."""
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
     has = torch.cpu.get_capabilities()
@@ -16,5 +16,6 @@ def fast_type(device: torch.device) -> torch.dtype:
 
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Return a context in which a network's layers run in the device's fastest float type."""
     kind = fast_type(device)
     return torch.autocast(device.type, kind, enabled=kind != torch.float32)

@@ -1,1 +1,1 @@
-"""DICOM objects to and from the core types."""
+"""DICOM objects are read into the core types here, and written from them."""

@@ -1,4 +1,4 @@
-"""How an RT Plan is delivered: with what, in how many fractions, and from where."""
+"""These functions read how an RT Plan is delivered: with what, in how many fractions, and from where."""
 
 from dataclasses import dataclass
 
@@ -7,26 +7,16 @@ from pydicom import Dataset, uid
 
 from interfraction.formats.dicom.files import parsing
 from interfraction.formats.dicom.header import text, whole_number
+from interfraction.formats.dicom.planes import ORIENTATIONS
 from interfraction.formats.dicom.rtplan import is_treatment
 from interfraction.imaging.grid import Array
 
 STEP_DEGREES, SOURCE_MM = 10, 1000.0
-# The room's X (to the right, facing the gantry) and Z (up) in the patient's LPS, for each position.
-_ROOM = {
-    "HFS": ((1, 0, 0), (0, -1, 0)),
-    "HFP": ((-1, 0, 0), (0, 1, 0)),
-    "FFS": ((-1, 0, 0), (0, -1, 0)),
-    "FFP": ((1, 0, 0), (0, 1, 0)),
-    "HFDL": ((0, -1, 0), (-1, 0, 0)),
-    "HFDR": ((0, 1, 0), (1, 0, 0)),
-    "FFDL": ((0, 1, 0), (-1, 0, 0)),
-    "FFDR": ((0, -1, 0), (1, 0, 0)),
-}
 
 
 @dataclass(frozen=True, eq=False)
 class BeamPath:
-    """Where a beam's source goes, relative to its isocentre, and the share of its output from each place."""
+    """A path lists the positions of a beam's source relative to its isocentre, and the output from each."""
 
     name: str
     isocentre_mm: Array | None
@@ -35,7 +25,7 @@ class BeamPath:
 
 
 def radiation_of(rtplan: Dataset) -> str | None:
-    """What the plan treats with, if that is anything but photons."""
+    """Return the plan's type of radiation, or None if it treats only with photons."""
     with parsing("The plan"):
         beams = [*(rtplan.get("BeamSequence") or ()), *(rtplan.get("IonBeamSequence") or ())]
         kinds = {text(beam, "RadiationType").lower() for beam in beams if is_treatment(beam)} - {"photon", ""}
@@ -43,16 +33,15 @@ def radiation_of(rtplan: Dataset) -> str | None:
 
 
 def fractions_of(rtplan: Dataset) -> int | None:
-    """None with several fraction groups, where no one fraction is a fixed share of the dose."""
+    """Return the number of fractions, or None if several fraction groups leave no fixed share of the dose to one."""
     with parsing("The plan"):
-        counts = [
-            whole_number(group, "NumberOfFractionsPlanned") for group in rtplan.get("FractionGroupSequence") or ()
-        ]
-        return counts[0] if len(counts) == 1 and counts[0] and counts[0] > 0 else None
+        groups = rtplan.get("FractionGroupSequence") or ()
+        counts = [whole_number(group, "NumberOfFractionsPlanned") for group in groups]
+        return counts[0] if len(counts) == 1 and counts[0] else None
 
 
 def paths_of(rtplan: Dataset | None, position: str) -> list[BeamPath]:
-    """Where the plan gives no gantry angles, one full arc stands in."""
+    """Return the path of each treatment beam. Where the plan gives no gantry angles, one full arc stands in."""
     with parsing("The plan"):
         setups = (rtplan and rtplan.get("PatientSetupSequence")) or ()
         positions = {setup.get("PatientSetupNumber"): text(setup, "PatientPosition") for setup in setups}
@@ -80,23 +69,17 @@ def _path(beam: Dataset, position: str) -> BeamPath:
     gantries, couches, delivered = np.array(rows).T
     travelled = np.r_[0, np.hypot(np.diff(gantries), np.diff(couches := np.unwrap(couches, period=360))).cumsum()]
     edges = np.linspace(0, travelled[-1], max(round(travelled[-1] / STEP_DEGREES), 1) + 1)
-    angles = (np.interp((edges[1:] + edges[:-1]) / 2, travelled, values) for values in (gantries, couches))
+    gantries, couches = (np.interp((edges[1:] + edges[:-1]) / 2, travelled, values) for values in (gantries, couches))
     weights = np.diff(np.interp(edges, travelled, delivered)).clip(1e-9)
-    isocentre = points[0].get("IsocenterPosition")
-    offsets_mm = float(beam.get("SourceAxisDistance") or SOURCE_MM) * _toward_source(
-        next(angles), next(angles), position
-    )
-    return BeamPath(
-        f"beam {whole_number(beam, 'BeamNumber')}",
-        np.array(isocentre, float) if isocentre else None,
-        offsets_mm,
-        weights,
-    )
+    isocentre_mm = np.array(given, float) if (given := points[0].get("IsocenterPosition")) else None
+    offsets_mm = float(beam.get("SourceAxisDistance") or SOURCE_MM) * _toward_source(gantries, couches, position)
+    return BeamPath(f"beam {whole_number(beam, 'BeamNumber')}", isocentre_mm, offsets_mm, weights)
 
 
 def _toward_source(gantry: Array, couch: Array | float, position: str) -> Array:
-    """By IEC 61217."""
-    right, up = np.array(_ROOM.get(position, _ROOM["HFS"]))
+    """Return unit vectors from the isocentre to the source, for gantry and couch angles as in IEC 61217."""
+    # An image's rows run along the room's X (to the right, facing the gantry), and its columns against its Z (up).
+    right, up = np.reshape(ORIENTATIONS.get(position, ORIENTATIONS["HFS"]), (2, 3)) * [[1], [-1]]
     turned, swung = np.radians(gantry), np.radians(couch)
     in_couch = np.column_stack([np.sin(turned) * np.cos(swung), -np.sin(turned) * np.sin(swung), np.cos(turned)])
     return in_couch @ np.array([right, np.cross(up, right), up])

@@ -1,4 +1,4 @@
-"""Finding and parsing DICOM files, and telling a damaged one from one that is not DICOM."""
+"""DICOM files are found and parsed here, and a damaged one is told from one that is not DICOM."""
 
 import warnings
 import zlib
@@ -36,7 +36,7 @@ def parsing(what: str) -> Iterator[None]:
 
 
 def find_files(paths: Iterable[Path]) -> list[Path]:
-    """Every file at or below some paths, less hidden ones. Names and extensions mean nothing else."""
+    """Return every file at or below some paths, except hidden ones. Names and extensions mean nothing else."""
     files = []
     for path in paths:
         if not path.exists():
@@ -47,7 +47,7 @@ def find_files(paths: Iterable[Path]) -> list[Path]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The content of a file that starts like a DICOM object."""
+    """Return the content of a file that starts like a DICOM object, and refuse any other."""
     with path.open("rb") as file:
         start = file.read(132)
         # Without a preamble, a file starts with an element of group 2 or 8.
@@ -104,7 +104,7 @@ def require_whole(dataset: Dataset) -> Dataset:
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Say which file a refusal is about."""
+    """Put a file's path in front of any refusal raised within."""
     try:
         yield
     except InputError as error:
@@ -112,7 +112,7 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def read_files(paths: Iterable[Path]) -> Iterator[tuple[Path, Dataset]]:
-    """The DICOM objects at or below some paths. Other files are passed over, and a damaged one is refused."""
+    """Yield the DICOM objects at or below some paths. Other files are skipped, and a damaged one is refused."""
     for file in find_files(paths):
         try:
             yield file, read_file(file)
@@ -121,5 +121,6 @@ def read_files(paths: Iterable[Path]) -> Iterator[tuple[Path, Dataset]]:
 
 
 def read_file(path: Path) -> Dataset:
+    """Parse one DICOM file, and refuse it by name if it is truncated or damaged."""
     with naming(path):
         return require_whole(parse(read_bytes(path)))

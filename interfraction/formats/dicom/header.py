@@ -1,4 +1,4 @@
-"""What every object says about itself: its kind, patient, series and source."""
+"""Every object's header gives its kind, patient, series and source."""
 
 import re
 import unicodedata
@@ -18,6 +18,8 @@ MANUFACTURER = "Interfraction"
 
 
 class ObjectKind(StrEnum):
+    """These are the kinds of DICOM object that we tell apart."""
+
     CT = "ct"
     STRUCTURES = "structures"
     REGISTRATION = "registration"
@@ -43,18 +45,20 @@ KINDS: dict[str, ObjectKind] = {
 
 
 def text(dataset: Dataset, keyword: str) -> str:
+    """Return an attribute as trimmed text, which is empty if the attribute is absent."""
     value = dataset.get(keyword)
     joined = "\\".join(map(str, value)) if isinstance(value, MultiValue) else "" if value is None else str(value)
     return joined.replace("\0", "").strip()
 
 
 def whole_number(dataset: Dataset, keyword: str) -> int | None:
+    """Return an attribute if it is an integer from 0 to 9999, and otherwise None."""
     value = dataset.get(keyword)
     return int(value) if isinstance(value, int) and 0 <= value < 10_000 else None
 
 
 def moment(dataset: Dataset, *prefixes: str) -> datetime | None:
-    """The first of some date and time pairs (`Series`, `Study`, ...) that is filled in, by the sender's clock."""
+    """Return the first valid one of some date and time pairs (`Series`, `Study`, ...), by the sender's clock."""
     for prefix in prefixes:
         try:
             day, time = DA(text(dataset, f"{prefix}Date")), TM(text(dataset, f"{prefix}Time").replace(":", "") or "00")
@@ -67,12 +71,14 @@ def moment(dataset: Dataset, *prefixes: str) -> datetime | None:
 
 @dataclass(frozen=True)
 class Identity:
+    """An identity is what an object says about who its patient is."""
+
     patient_id: str
     name: str = ""
     birth_date: str = ""
 
     def conflict_with(self, other: Self) -> str | None:
-        """The attribute that shows two objects to be of different people, if any does."""
+        """Return the attribute that shows two objects to be of different people, if any does."""
         if self.patient_id != other.patient_id:
             return "patient ID"
         if self.birth_date and other.birth_date and self.birth_date != other.birth_date:
@@ -82,6 +88,7 @@ class Identity:
         return None if mine <= theirs or theirs <= mine else "patient name"
 
     def require_same(self, other: Self, what: str, than: str) -> None:
+        """Refuse two objects of different patients. `what` and `than` name them in the message."""
         if attribute := self.conflict_with(other):
             raise InputError(f"{what} belongs to another patient than {than}: the {attribute} differs.")
 
@@ -93,6 +100,8 @@ def _name_parts(name: str) -> set[str]:
 
 @dataclass(frozen=True)
 class Header:
+    """A header holds the attributes by which an object of any kind is catalogued."""
+
     kind: ObjectKind
     uid: str
     series_uid: str
@@ -104,10 +113,12 @@ class Header:
 
     @property
     def is_ours(self) -> bool:
+        """Tell whether Interfraction wrote the object."""
         return self.manufacturer == MANUFACTURER
 
 
 def read_header(dataset: Dataset) -> Header:
+    """Read an object's header. A CT localiser does not count as a CT image."""
     with parsing("The object's header"):
         kind = KINDS.get(text(dataset, "SOPClassUID"), ObjectKind.OTHER)
         if kind is ObjectKind.CT and "LOCALIZER" in text(dataset, "ImageType"):
@@ -128,4 +139,5 @@ def read_header(dataset: Dataset) -> Header:
 
 
 def referenced_uids(dataset: Dataset, sequence: str) -> tuple[str, ...]:
+    """Return the SOP Instance UIDs that the items of a sequence refer to."""
     return tuple(filter(None, (text(item, "ReferencedSOPInstanceUID") for item in dataset.get(sequence) or ())))

@@ -1,7 +1,7 @@
-"""Stored pixel values in any transfer syntax.
+"""Stored pixel values are decoded here, from any transfer syntax that we accept.
 
 The JPEG codecs are native code that can abort or spin on a damaged stream, so they run in a process of their own:
-`python -m interfraction.dicom.pixels`.
+`python -m interfraction.formats.dicom.pixels`.
 """
 
 import os
@@ -19,26 +19,21 @@ from interfraction.errors import InputError
 from interfraction.formats.dicom.header import text
 from interfraction.imaging.grid import Array
 
-LOSSLESS = (
-    *uid.UncompressedTransferSyntaxes,
-    uid.RLELossless,
-    uid.JPEGLossless,
-    uid.JPEGLosslessSV1,
-    uid.JPEGLSLossless,
-    uid.JPEG2000Lossless,
-)
+_COMPRESSED = (uid.RLELossless, uid.JPEGLossless, uid.JPEGLosslessSV1, uid.JPEGLSLossless, uid.JPEG2000Lossless)
+LOSSLESS = (*uid.UncompressedTransferSyntaxes, *_COMPRESSED)
 LOSSY = (uid.JPEG2000, uid.JPEGLSNearLossless, uid.JPEGBaseline8Bit)
 DECODE_WITHIN_SECONDS = 10  # of processor time, for an object of up to a megabyte
 DECODER_MEMORY_BYTES = 4 * 2**30
 
 
 def is_lossy(dataset: Dataset) -> bool:
-    """JPEG 2000's general syntax may be lossless, and is believed to be only if the image says so."""
+    """Tell whether an image lost detail. JPEG 2000's general syntax counts as lossless only if the image says so."""
     flag, syntax = text(dataset, "LossyImageCompression"), dataset.file_meta.TransferSyntaxUID
     return flag == "01" or (syntax in LOSSY and (flag, syntax) != ("00", uid.JPEG2000))
 
 
 def read_pixels(dataset: Dataset) -> Array:
+    """Return an object's stored pixel values, decoding compressed ones in the separate process."""
     syntax = dataset.file_meta.TransferSyntaxUID
     if syntax in uid.UncompressedTransferSyntaxes:
         return pixel_array(dataset)
@@ -57,7 +52,7 @@ def read_pixels(dataset: Dataset) -> Array:
 
 
 class _Decoder:
-    """Starts when first needed, and ends when its pipe closes."""
+    """The decoding process starts when first needed, and ends when its pipe closes."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

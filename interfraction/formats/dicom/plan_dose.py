@@ -1,4 +1,4 @@
-"""Which RT Doses add up to the dose of a whole plan."""
+"""These functions find the RT Doses that add up to the dose of a whole plan."""
 
 from collections.abc import Container, Iterable, Sequence
 
@@ -15,7 +15,10 @@ NONE_HAS_COME = "No RT Dose has come."
 def choose_doses(
     doses: Iterable[RtDose], rtplans: Sequence[RtPlan], others: Container[str], named: Sequence[str], frame_uid: str
 ) -> list[RtDose]:
-    """`rtplans` are those on the plan's structure set, `others` the UIDs of the rest, and `named` the scan's."""
+    """Return the RT Doses that make up the plan's dose, or refuse with the reason why none do.
+
+    `rtplans` are those on the plan's structure set, `others` the UIDs of the rest, and `named` those the scan names.
+    """
     doses = sorted(doses, key=lambda dose: (dose.made_at, dose.uid))
     if not doses:
         raise InputError(NONE_HAS_COME)
@@ -37,7 +40,7 @@ def choose_doses(
 
 
 def _whole(doses: list[RtDose], rtplan: RtPlan | None) -> list[RtDose]:
-    """Of doses from oldest to latest, the latest of each part. FRACTION and BEAM both cover every session."""
+    """Return the latest dose of each part, given the oldest first. FRACTION and BEAM both cover every session."""
     if whole := [dose for dose in doses if dose.summation == "PLAN"]:
         return whole[-1:]
     if not any(dose.summation in ("FRACTION", "BEAM") for dose in doses):
@@ -63,6 +66,7 @@ def _whole(doses: list[RtDose], rtplan: RtPlan | None) -> list[RtDose]:
 
 
 def add_doses(volumes: Iterable[Volume]) -> Volume:
+    """Add up doses that lie on the same grid, and refuse any that do not."""
     parts = iter(volumes)
     first = next(parts)
     total = first.array.copy()

@@ -1,4 +1,4 @@
-"""Pixels with their place in the patient, and turning them between a scanner's layout and ours."""
+"""Pixels are placed in the patient here, and turned between a scanner's layout and ours."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,12 +10,22 @@ from pydicom import Dataset
 from interfraction.errors import InputError
 from interfraction.imaging.grid import Array, Volume
 
-HEAD_FIRST_SUPINE = (1, 0, 0, 0, 1, 0)
+# The directions of a row and of a column, as a scanner stores them in each patient position.
+ORIENTATIONS = {
+    "HFS": (1, 0, 0, 0, 1, 0),
+    "HFP": (-1, 0, 0, 0, -1, 0),
+    "FFS": (-1, 0, 0, 0, 1, 0),
+    "FFP": (1, 0, 0, 0, -1, 0),
+    "HFDL": (0, -1, 0, 1, 0, 0),
+    "HFDR": (0, 1, 0, -1, 0, 0),
+    "FFDL": (0, 1, 0, 1, 0, 0),
+    "FFDR": (0, -1, 0, -1, 0, 0),
+}
 
 
 @dataclass(frozen=True, eq=False)
 class Planes:
-    """One plane or a stack of them. The array's last two axes are rows and columns."""
+    """Planes are one image or a stack of them, placed in the patient. The last two axes are rows and columns."""
 
     array: Array
     origin_mm: Array  # of the first plane's first pixel
@@ -24,6 +34,7 @@ class Planes:
 
     @classmethod
     def read(cls, dataset: Dataset, pixels: Array) -> Self:
+        """Place pixels by an image's own attributes, refusing a missing or impossible geometry."""
         for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "FrameOfReferenceUID"):
             if not dataset.get(keyword):
                 raise InputError(f"The image has no {keyword}, so it cannot be placed in the patient.")
@@ -37,21 +48,23 @@ class Planes:
 
     @classmethod
     def of(cls, volume: Volume) -> Self:
+        """Return the slices of a volume."""
         across, down, _, origin = volume.grid.affine[:3].T
         return cls(volume.array, origin, across, down)
 
     @property
     def pitch_mm(self) -> Array:
-        """Between rows, then between columns, as in Pixel Spacing."""
+        """Return the distance between rows and then between columns, as in Pixel Spacing."""
         return np.linalg.norm([self.down_mm, self.across_mm], axis=1)
 
     @property
     def orientation(self) -> Array:
+        """Return the direction cosines of a row and of a column, as in Image Orientation (Patient)."""
         down_mm, across_mm = self.pitch_mm
         return np.concatenate([self.across_mm / across_mm, self.down_mm / down_mm])
 
-    def turned(self, orientation: ArrayLike = HEAD_FIRST_SUPINE) -> Self:
-        """The same pixels, swapped and mirrored to lie as nearly as they can in an Image Orientation."""
+    def turned(self, orientation: ArrayLike = ORIENTATIONS["HFS"]) -> Self:
+        """Return the same pixels, swapped and mirrored to lie as nearly as they can in an Image Orientation."""
         array, origin, across, down = self.array, self.origin_mm, self.across_mm, self.down_mm
         wanted, present = np.reshape(orientation, (2, 3)), self.orientation.reshape(2, 3)
         if abs(present[0] @ wanted[0]) < abs(present[1] @ wanted[0]):

@@ -1,4 +1,4 @@
-"""Reading the treatment match from a Spatial Registration object."""
+"""The treatment match is read from a Spatial Registration object (REG)."""
 
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from interfraction.imaging.grid import Array
 
 @dataclass(frozen=True)
 class RegisteredFrame:
+    """A registered frame is one frame of reference in a REG, with its matrix and the images that it lists."""
+
     frame_uid: str
     matrix: tuple[float, ...]  # row-major, into the registration's own frame
     image_uids: tuple[str, ...]
@@ -23,19 +25,23 @@ class RegisteredFrame:
 
 @dataclass(frozen=True)
 class Reg:
+    """A REG places several frames of reference in a common one."""
+
     uid: str
     identity: Identity
     made_at: datetime | None
     frames: tuple[RegisteredFrame, ...]
 
     def links(self, frame_uid: str, other_uid: str) -> bool:
+        """Tell whether the REG holds both frames of reference."""
         return {frame_uid, other_uid} <= {frame.frame_uid for frame in self.frames}
 
     def images_in(self, frame_uid: str) -> set[str]:
+        """Return the UIDs of the images that the REG lists in a frame of reference."""
         return {image for frame in self.frames if frame.frame_uid == frame_uid for image in frame.image_uids}
 
     def treatment_match(self, patient: Identity, scan_frame: str, image_uids: Set[str], plan_frame: str) -> Array:
-        """The matrix from a scan into its plan. Refuses a scan of which the REG lists more slices than have come."""
+        """Return the matrix from a scan into its plan. Refuse a scan that lacks slices which the REG lists."""
         self.identity.require_same(patient, "The REG", "the scan")
         listed = self.images_in(scan_frame)
         if listed & image_uids and (absent := listed - image_uids):
@@ -59,6 +65,7 @@ class Reg:
 
 
 def read_reg(dataset: Dataset) -> Reg:
+    """Read a Spatial Registration object, multiplying out each sequence of matrices."""
     with parsing("The REG"):
         frames = []
         for item in dataset.RegistrationSequence:
@@ -68,14 +75,9 @@ def read_reg(dataset: Dataset) -> Reg:
                     matrix = np.array(step.FrameOfReferenceTransformationMatrix, float).reshape(4, 4) @ matrix
                 if not (np.abs(matrix) < 1e4).all():
                     raise InputError("The REG's matrix is impossible; export the treatment match again.")
-                frames.append(
-                    RegisteredFrame(
-                        frame_uid=text(item, "FrameOfReferenceUID"),
-                        matrix=tuple(matrix.ravel().tolist()),
-                        image_uids=referenced_uids(item, "ReferencedImageSequence"),
-                        comment=text(result, "FrameOfReferenceTransformationComment"),
-                    )
-                )
+                values, images = tuple(matrix.ravel().tolist()), referenced_uids(item, "ReferencedImageSequence")
+                comment = text(result, "FrameOfReferenceTransformationComment")
+                frames.append(RegisteredFrame(text(item, "FrameOfReferenceUID"), values, images, comment))
         own_uid = text(dataset, "FrameOfReferenceUID")
         if own_uid and own_uid not in {frame.frame_uid for frame in frames}:
             frames.append(RegisteredFrame(own_uid, tuple(np.eye(4).ravel().tolist()), (), ""))
@@ -84,7 +86,7 @@ def read_reg(dataset: Dataset) -> Reg:
 
 
 def choose_reg(regs: Iterable[Reg], scan_frame_uid: str, scan_image_uids: Set[str], plan_frame_uid: str) -> Reg | None:
-    """The latest REG between a scan and a plan. Scans of one session share a frame, so its own REG comes first."""
+    """Return the latest REG between a scan and a plan, preferring the scan's own: a session's scans share a frame."""
     if scan_frame_uid == plan_frame_uid:
         return None
 

@@ -1,4 +1,4 @@
-"""Reading an RT Dose."""
+"""An RT Dose is read into a description and a volume."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ MOST_VOXELS = 2**27
 
 @dataclass(frozen=True)
 class RtDose:
-    """What a dose grid is the dose of."""
+    """The description of an RT Dose says which patient, plan and beams its grid is the dose of."""
 
     uid: str
     patient: tuple[str, str, str]
@@ -34,17 +34,18 @@ class RtDose:
 
     @property
     def identity(self) -> Identity:
+        """Return who the dose's patient is."""
         return Identity(*self.patient)
 
 
 def has_grid(dataset: Dataset) -> bool:
-    """One may hold only a DVH."""
+    """Tell whether an RT Dose has a dose grid, since one may hold only a DVH."""
     with parsing("The RT Dose"):
         return bool(dataset.get("PixelData"))
 
 
 def read_rtdose(dataset: Dataset) -> tuple[RtDose, Volume]:
-    """The dose as stored, on an even grid that runs the same way in all eight patient positions."""
+    """Return the description and the stored dose, on an even grid that runs alike in all eight patient positions."""
     header = read_header(dataset)
     with parsing("The RT Dose"):
         plan = (dataset.get("ReferencedRTPlanSequence") or [Dataset()])[0]
@@ -90,7 +91,7 @@ def _volume(dataset: Dataset) -> Volume:
 
 
 def _offsets_mm(dataset: Dataset, planes: Planes, normal: Array, count: int) -> Array:
-    """Each frame's distance from the first along the normal (PS3.3 C.8.8.3.2)."""
+    """Return each frame's distance from the first along the normal (PS3.3 C.8.8.3.2)."""
     offsets = np.array(dataset.GridFrameOffsetVector, float)
     if len(offsets) != count or not (np.abs(offsets) < 1e4).all() or np.diff(np.sort(offsets)).min() < SAME_POSITION_MM:
         raise InputError("The RT Dose's frame offsets do not fit its frames; export it again.")

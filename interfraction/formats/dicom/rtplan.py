@@ -1,4 +1,4 @@
-"""What an RT Plan says about its structure set and its beams."""
+"""An RT Plan is read for its structure set and its beams."""
 
 from dataclasses import dataclass, field
 
@@ -10,6 +10,8 @@ from interfraction.formats.dicom.header import referenced_uids, text, whole_numb
 
 @dataclass(frozen=True)
 class RtPlan:
+    """This much of an RT Plan is needed to link it to its structure set and its doses."""
+
     uid: str
     label: str
     structure_set_uid: str | None
@@ -17,6 +19,7 @@ class RtPlan:
 
 
 def read_rtplan(dataset: Dataset) -> RtPlan:
+    """Read a photon or ion plan, leaving out its set-up beams."""
     with parsing("The plan"):
         beams = dataset.get("BeamSequence") or dataset.get("IonBeamSequence") or ()
         set_up = {whole_number(beam, "BeamNumber") for beam in beams if not is_treatment(beam)}
@@ -28,14 +31,10 @@ def read_rtplan(dataset: Dataset) -> RtPlan:
             ]
             for group in dataset.get("FractionGroupSequence") or ()
         }
-        return RtPlan(
-            uid=text(dataset, "SOPInstanceUID"),
-            label=text(dataset, "RTPlanLabel"),
-            structure_set_uid=next(iter(referenced_uids(dataset, "ReferencedStructureSetSequence")), None),
-            beams=groups,
-        )
+        structure_set_uid = next(iter(referenced_uids(dataset, "ReferencedStructureSetSequence")), None)
+        return RtPlan(text(dataset, "SOPInstanceUID"), text(dataset, "RTPlanLabel"), structure_set_uid, groups)
 
 
 def is_treatment(beam: Dataset) -> bool:
-    """Of a beam in a plan or a record: not one for set-up or a portal image."""
+    """Tell whether a beam of a plan or a record treats, and is not for set-up or a portal image."""
     return text(beam, "TreatmentDeliveryType") in ("TREATMENT", "CONTINUATION", "")

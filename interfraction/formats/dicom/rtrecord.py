@@ -1,4 +1,4 @@
-"""What an RT Beams Treatment Record says was delivered."""
+"""An RT Beams Treatment Record is read for what was delivered."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ from interfraction.formats.dicom.rtplan import is_treatment
 
 @dataclass(frozen=True)
 class TreatmentRecord:
+    """A treatment record says which fraction of which plan was delivered on a day."""
+
     day: str  # ISO 8601
     plan_uid: str | None
     group: int  # the plan's fraction group
@@ -20,7 +22,7 @@ class TreatmentRecord:
 
 
 def read_record(dataset: Dataset) -> TreatmentRecord | None:
-    """None for a record in which no treatment beam was delivered."""
+    """Read a treatment record, or return None if it shows no treatment beam as delivered."""
     with parsing("The treatment record"):
         beams = dataset.get("TreatmentSessionBeamSequence") or dataset.get("TreatmentSessionIonBeamSequence") or ()
         beams = [beam for beam in beams if is_treatment(beam) and beam.get("DeliveredPrimaryMeterset") != 0]

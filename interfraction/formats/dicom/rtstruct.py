@@ -1,4 +1,4 @@
-"""Reading an RT Structure Set."""
+"""An RT Structure Set is read into structures."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ CLOSED_TYPES = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
 
 @dataclass(frozen=True, eq=False)
 class RtStruct:
-    """A structure set with what it says about the images that it was drawn on."""
+    """An RT Structure Set holds structures, and refers to the images that they were drawn on."""
 
     structures: StructureSet
     header: Header
@@ -28,6 +28,7 @@ class RtStruct:
 
 
 def read_rtstruct(dataset: Dataset) -> RtStruct:
+    """Read the closed contours of a structure set, which must lie in one frame of reference."""
     header = read_header(dataset)
     if header.kind is not ObjectKind.STRUCTURES:
         raise InputError("The object is not an RT Structure Set.")
@@ -97,7 +98,7 @@ def _structures(dataset: Dataset) -> tuple[Structure, ...]:
 
 
 def _content(contour: Dataset) -> bytes:
-    """Contour Data as it was sent: pydicom's own decoding makes an object of every number, and is slow."""
+    """Return Contour Data as it was sent: pydicom's own decoding makes an object of every number, and is slow."""
     value = contour.get_item("ContourData").value or b""
     return value.strip(b" \0") if isinstance(value, bytes) else "\\".join(map(str, value)).encode()
 

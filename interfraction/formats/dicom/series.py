@@ -1,4 +1,4 @@
-"""A CT series as one volume."""
+"""The slices of a CT series are stacked into one volume."""
 
 import re
 from collections.abc import Iterable
@@ -24,7 +24,7 @@ from interfraction.imaging.grid import Array, Volume
 
 @dataclass(frozen=True, eq=False)
 class CtSeries:
-    """HU on an even grid, with the slices as they were sent, from feet to head."""
+    """A series holds HU on an even grid, and the slices as they were sent, from feet to head."""
 
     volume: Volume
     slices: tuple[Slice, ...]
@@ -34,15 +34,17 @@ class CtSeries:
 
     @property
     def planes_mm(self) -> Array:
+        """Return one point in the plane of each slice as it was sent."""
         return np.array([item.origin_mm for item in self.slices])
 
     @property
     def digest(self) -> str:
+        """Return a hash of the HU, which is the same for two exports of one scan."""
         return digest_of(self.slices)
 
     @property
     def position(self) -> str:
-        """Empty unless it is well formed."""
+        """Return the Patient Position, such as HFS, or an empty string if it is malformed."""
         position = text(self.attributes, "PatientPosition")
         return position if re.fullmatch("[A-Z]{3,4}", position) else ""
 

@@ -1,4 +1,4 @@
-"""One CT slice, and whether some slices make a whole series."""
+"""CT slices are read one by one, and checked for making a whole series."""
 
 import hashlib
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ EVEN_WITHIN = 0.05  # of a slice
 
 @dataclass(frozen=True)
 class Slice:
-    """A slice's geometry, turned so that its rows run to the patient's left and its columns to the back."""
+    """A slice's geometry is turned so that its rows run to the patient's left and its columns to the back."""
 
     uid: str
     frame_uid: str
@@ -40,7 +40,7 @@ class Slice:
 
 
 def read_slice(dataset: Dataset) -> tuple[Slice, Array]:
-    """A slice's geometry and its HU, the same in all eight patient positions."""
+    """Return a slice's geometry and its HU, laid out alike in all eight patient positions."""
     with parsing("The image"):
         planes = Planes.read(dataset, _hounsfield_units(dataset)).turned()
         hu = np.ascontiguousarray(planes.array)
@@ -77,13 +77,13 @@ def _hounsfield_units(dataset: Dataset) -> Array:
 
 
 def heights_mm(slices: Sequence[Slice]) -> Array:
-    """Each slice's distance along the normal, which points to the head."""
+    """Return each slice's distance along the normal, which points to the head."""
     normal = np.cross(slices[0].across_mm, slices[0].down_mm)
     return np.array([item.origin_mm for item in slices]) @ (normal / np.linalg.norm(normal))
 
 
 def even_count(heights: Array) -> int:
-    """How many even planes stand for some rising ones: as many, or else enough for their finest pitch."""
+    """Return how many even planes represent some rising heights: as many, or else enough for their finest pitch."""
     count, length = len(heights), heights[-1] - heights[0]
     pitch = length / (count - 1)
     if np.abs(heights - np.linspace(heights[0], heights[-1], count)).max() < EVEN_WITHIN * pitch:
@@ -92,7 +92,7 @@ def even_count(heights: Array) -> int:
 
 
 def grid_of(ordered: Sequence[Slice]) -> Grid:
-    """The even grid that spans a stack."""
+    """Return the even grid that spans a stack of slices."""
     first, last, heights = ordered[0], ordered[-1], heights_mm(ordered)
     count = even_count(heights)
     # With a tilted gantry the step between slices is not along their normal, and the grid is sheared.
@@ -103,12 +103,12 @@ def grid_of(ordered: Sequence[Slice]) -> Grid:
 
 
 def digest_of(ordered: Sequence[Slice]) -> str:
-    """The same for two exports of one scan, whatever their UIDs."""
+    """Return a hash that is the same for two exports of one scan, whatever their UIDs."""
     return hashlib.sha256("".join(item.digest for item in ordered).encode()).hexdigest()
 
 
 def order_slices(slices: Sequence[Slice]) -> list[Slice]:
-    """The slices from feet to head, each position once. Refuses a series that is not one whole stack."""
+    """Return the slices from feet to head, each position once. Refuse a series that is not one whole stack."""
     if len(slices) > MOST_SLICES:
         raise InputError(f"The series has {len(slices)} slices, and the limit is {MOST_SLICES}.")
     first = slices[0]
@@ -127,9 +127,8 @@ def order_slices(slices: Sequence[Slice]) -> list[Slice]:
             ordered.append(item)
             last = height
         elif item.digest != ordered[-1].digest:
-            raise InputError(
-                f"Two different slices lie at z = {item.origin_mm[2]:.1f} mm; send one scan in each series."
-            )
+            z = item.origin_mm[2]
+            raise InputError(f"Two different slices lie at z = {z:.1f} mm; send one scan in each series.")
     if len(ordered) > 2:
         _require_no_hole(ordered)
         _require_one_stack(ordered)
@@ -157,11 +156,8 @@ def _require_no_hole(ordered: list[Slice]) -> None:
         k = holes[0]
         below, above = ordered[k].origin_mm[2], ordered[k + 1].origin_mm[2]
         lost = max(round(gaps[k] / min(beside[k], beside[k + 2], gaps[k] / 2)) - 1, 1)
-        where = (
-            f"Slice at z = {(below + above) / 2:.1f} mm is missing"
-            if lost == 1
-            else f"{lost} slices between z = {below:.1f} and {above:.1f} mm are missing"
-        )
+        one = f"Slice at z = {(below + above) / 2:.1f} mm is missing"
+        where = one if lost == 1 else f"{lost} slices between z = {below:.1f} and {above:.1f} mm are missing"
         others = f", and the series has {len(holes) - 1} more gaps" if len(holes) > 1 else ""
         raise InputError(f"{where}{others}; send the series again.")
 

@@ -1,4 +1,4 @@
-"""Writing an RT Structure Set on a series."""
+"""Structures are written as an RT Structure Set on a series."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -9,7 +9,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.tag import Tag
 
 from interfraction.formats.dicom.series import CtSeries
-from interfraction.formats.dicom.writing import decimals, derived_from, item, stamp
+from interfraction.formats.dicom.writing import decimals, derived_from, item, reference, stamp
 from interfraction.imaging.grid import Array
 from interfraction.imaging.structures import Structure
 
@@ -19,35 +19,25 @@ DETACHED_STUDY = "1.2.840.10008.3.1.2.3.1"
 def build_rtstruct(
     structures: Sequence[Structure], series: CtSeries, label: str, description: str = "", is_automatic: bool = True
 ) -> Dataset:
-    """An unapproved structure set whose contours lie on the series' slices."""
+    """Return an unapproved structure set whose contours lie on the series' slices."""
     dataset = derived_from(series.attributes, uid.RTStructureSetStorage, "RTSTRUCT", label)
     dataset.OperatorsName = ""
     dataset.StructureSetLabel = label
     dataset.StructureSetDescription = description
     dataset.ApprovalStatus = "UNAPPROVED"
     stamp(dataset, "StructureSet", datetime.now())
-    grid = series.volume.grid
-    images = [item(ReferencedSOPClassUID=uid.CTImageStorage, ReferencedSOPInstanceUID=s.uid) for s in series.slices]
-    study = item(
-        ReferencedSOPClassUID=DETACHED_STUDY,
-        ReferencedSOPInstanceUID=dataset.StudyInstanceUID,
-        RTReferencedSeriesSequence=[item(SeriesInstanceUID=series.header.series_uid, ContourImageSequence=images)],
-    )
-    dataset.ReferencedFrameOfReferenceSequence = [
-        item(FrameOfReferenceUID=grid.frame_uid, RTReferencedStudySequence=[study])
-    ]
+    grid, images = series.volume.grid, [reference(image.uid) for image in series.slices]
+    study = reference(dataset.StudyInstanceUID, DETACHED_STUDY)
+    study.RTReferencedSeriesSequence = [item(SeriesInstanceUID=series.header.series_uid, ContourImageSequence=images)]
+    frame = item(FrameOfReferenceUID=grid.frame_uid, RTReferencedStudySequence=[study])
+    dataset.ReferencedFrameOfReferenceSequence = [frame]
     heights = grid.to_index(series.planes_mm)[:, 2]
     dataset.StructureSetROISequence, dataset.ROIContourSequence, dataset.RTROIObservationsSequence = [], [], []
     for number, structure in enumerate(structures, start=1):
-        dataset.StructureSetROISequence.append(
-            item(
-                ROINumber=number,
-                ReferencedFrameOfReferenceUID=grid.frame_uid,
-                ROIName=structure.name,
-                ROIDescription=structure.note,
-                ROIGenerationAlgorithm="AUTOMATIC" if is_automatic else "",
-            )
-        )
+        roi = item(ROINumber=number, ROIName=structure.name, ROIDescription=structure.note)
+        roi.ReferencedFrameOfReferenceUID = grid.frame_uid
+        roi.ROIGenerationAlgorithm = "AUTOMATIC" if is_automatic else ""
+        dataset.StructureSetROISequence.append(roi)
         drawn = item(ReferencedROINumber=number, ROIDisplayColor=list(structure.colour))
         if structure.contours:
             at = grid.to_index([contour[0] for contour in structure.contours])[:, 2]
@@ -56,21 +46,15 @@ def build_rtstruct(
                 for points, k in zip(structure.contours, np.abs(at[:, None] - heights).argmin(1), strict=True)
             ]
         dataset.ROIContourSequence.append(drawn)
-        dataset.RTROIObservationsSequence.append(
-            item(
-                ObservationNumber=number,
-                ReferencedROINumber=number,
-                RTROIInterpretedType=structure.kind,
-                ROIInterpreter="",
-            )
-        )
+        observation = item(ObservationNumber=number, ReferencedROINumber=number, ROIInterpreter="")
+        observation.RTROIInterpretedType = structure.kind
+        dataset.RTROIObservationsSequence.append(observation)
     return dataset
 
 
 def _contour(points: Array, image: Dataset, slab_mm: float | None) -> Dataset:
-    contour = item(
-        ContourImageSequence=[image], ContourGeometricType="CLOSED_PLANAR", NumberOfContourPoints=len(points)
-    )
+    contour = item(ContourImageSequence=[image], ContourGeometricType="CLOSED_PLANAR")
+    contour.NumberOfContourPoints = len(points)
     if slab_mm:
         (contour.ContourSlabThickness,) = decimals([slab_mm])
     # Encoded here, and marked as already encoded: pydicom would make an object of every number, which is slow.

@@ -1,4 +1,4 @@
-"""What every object that we write has in common."""
+"""Every DICOM object that we write is built and saved with these functions."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -11,38 +11,30 @@ from interfraction import __version__
 from interfraction.formats.dicom.header import MANUFACTURER, text
 from interfraction.formats.dicom.pixels import is_lossy, read_pixels
 
-_INHERITED = (
-    "PatientName",
-    "PatientID",
-    "PatientBirthDate",
-    "PatientSex",
-    "StudyInstanceUID",
-    "StudyDate",
-    "StudyTime",
-    "StudyID",
-    "AccessionNumber",
-    "ReferringPhysicianName",
-    "FrameOfReferenceUID",
-    "PositionReferenceIndicator",
-)
+_PATIENT = ("PatientName", "PatientID", "PatientBirthDate", "PatientSex")
+_STUDY = ("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName")
+_INHERITED = (*_PATIENT, *_STUDY, "FrameOfReferenceUID", "PositionReferenceIndicator")
 _INHERITED_IF_PRESENT = ("IssuerOfPatientID", "StudyDescription")
 
 
 def new_uid() -> uid.UID:
+    """Return a random UID under the 2.25 root, which needs no registered prefix."""
     return uid.generate_uid(None)
 
 
 def decimals(values: Iterable[float]) -> list[str]:
-    """Decimal strings, within the 16 bytes that DICOM allows."""
+    """Format numbers as decimal strings, within the 16 bytes that DICOM allows."""
     return [f"{round(value, 8) + 0.0:.9g}" for value in values]
 
 
 def stamp(dataset: Dataset, prefix: str, moment: datetime) -> None:
+    """Set a pair of date and time attributes, such as `Series` or `Content`."""
     setattr(dataset, f"{prefix}Date", f"{moment:%Y%m%d}")
     setattr(dataset, f"{prefix}Time", f"{moment:%H%M%S}")
 
 
 def item(**attributes: object) -> Dataset:
+    """Return a dataset with the attributes given by their DICOM keywords."""
     dataset = Dataset()
     for keyword, value in attributes.items():
         setattr(dataset, keyword, value)
@@ -54,8 +46,14 @@ def reference(instance_uid: str, sop_class: str = uid.CTImageStorage) -> Dataset
     return item(ReferencedSOPClassUID=sop_class, ReferencedSOPInstanceUID=instance_uid)
 
 
+def set_pixel_format(dataset: Dataset, is_signed: bool) -> None:
+    """Declare 16-bit grey-scale pixels."""
+    dataset.SamplesPerPixel, dataset.PhotometricInterpretation = 1, "MONOCHROME2"
+    dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit, dataset.PixelRepresentation = 16, 16, 15, int(is_signed)
+
+
 def derived_from(source: Dataset, sop_class: str, modality: str, description: str) -> Dataset:
-    """A new object in a new series, with the patient, study and frame of `source` and our own device identity."""
+    """Return a new object in a new series, with the patient, study and frame of `source` and our device identity."""
     dataset = item(
         SpecificCharacterSet="ISO_IR 192",
         SOPClassUID=sop_class,
@@ -78,7 +76,7 @@ def derived_from(source: Dataset, sop_class: str, modality: str, description: st
 
 
 def as_implicit(dataset: Dataset) -> Dataset:
-    """In implicit VR, which every system reads and which has no 64 KB limit on a contour."""
+    """Return the object uncompressed in implicit VR, which every system reads and has no 64 KB limit on a contour."""
     syntax = getattr(dataset, "file_meta", {}).get("TransferSyntaxUID")
     if syntax and syntax != uid.ImplicitVRLittleEndian and "PixelData" in dataset:
         source, dataset = dataset, Dataset({element.tag: element for element in dataset})
@@ -92,9 +90,11 @@ def as_implicit(dataset: Dataset) -> Dataset:
 
 
 def save(dataset: Dataset, path: Path | BytesIO) -> None:
+    """Write an object as a DICOM file in implicit VR."""
     as_implicit(dataset).save_as(path, enforce_file_format=True)
 
 
 def encoded(dataset: Dataset) -> bytes:
+    """Return the bytes that `save` would write."""
     save(dataset, content := BytesIO())
     return content.getvalue()
