@@ -1,0 +1,40 @@
+"""MkDocs calls these hooks to typeset the equations and to bring parts of the source into the manual."""
+
+import html
+import re
+from pathlib import Path
+
+from latex2mathml.converter import convert
+from mkdocs.structure.files import File
+
+from interfraction.qa.findings import Message
+
+REPOSITORY = Path(__file__).parent.parent
+PROTOCOLS = "interfraction/protocols/"
+EQUATION = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
+FINDING_SECTION = re.compile(r"^### `(\w+)`\n.*?(?=^#|\Z)", re.DOTALL | re.MULTILINE)
+
+
+def on_files(files, config):
+    """Add the built-in protocols to the site, as text that a browser shows."""
+    for path in (REPOSITORY / PROTOCOLS).glob("*.toml"):
+        files.append(File.generated(config, f"{path.name}.txt", content=path.read_text("utf-8").encode("utf-8-sig")))
+
+
+def on_page_markdown(markdown, page, **_):
+    """Point links to a built-in protocol at its copy, and end each finding's section with its messages."""
+    markdown = re.sub(rf"\]\(\.\./{PROTOCOLS}(\w+\.toml)\)", r"](\1.txt)", markdown)
+    return FINDING_SECTION.sub(_with_messages, markdown) if page.file.src_uri == "findings.md" else markdown
+
+
+def on_page_content(content, **_):
+    """Replace each LaTeX equation with MathML, which a browser draws without a script."""
+    return EQUATION.sub(
+        lambda found: convert(html.unescape(found[2]), display="block" if found[1] == "div" else "inline"), content
+    )
+
+
+def _with_messages(section):
+    wordings = [message.wording for message in Message if message.code == section[1]]
+    quoted = [re.sub(r"\{(\w+)[^}]*\}", r"<var>\1</var>", wording) for wording in wordings]
+    return section[0] + "\n" + "".join(f"> {line}\n\n" for line in quoted)

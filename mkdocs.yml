@@ -1,0 +1,65 @@
+# The manual. It builds and reads with no network: no web fonts, and equations become MathML in docs/hooks.py.
+site_name: Interfraction
+use_directory_urls: false
+exclude_docs: |
+  hooks.py
+  __pycache__/
+hooks: [docs/hooks.py]
+extra_css: [manual.css]
+extra: {generator: false}
+
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, navigation.footer, content.code.copy]
+  palette:
+    primary: blue grey
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.arithmatex: {generic: true}
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
+
+nav:
+  - index.md
+  - tutorial.md
+  - Tasks:
+      - connecting.md
+      - dashboard.md
+      - receiving.md
+      - dose.md
+      - export.md
+      - accounts.md
+      - backup.md
+      - scaling.md
+      - learning.md
+      - training.md
+      - simulation.md
+      - studies.md
+  - Reference:
+      - commands.md
+      - outputs.md
+      - settings.md
+      - protocols.md
+      - findings.md
+      - conformance.md
+      - performance.md
+      - glossary.md
+  - Methods:
+      - methods/registration.md
+      - methods/contours.md
+      - methods/synthetic-ct.md
+      - methods/dose.md
+      - methods/metrics.md
+      - methods/acceptance.md
+      - methods/networks.md
+  - Developing:
+      - architecture.md
+      - testing.md
