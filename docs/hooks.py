@@ -12,6 +12,7 @@ from interfraction.qa.findings import Message
 REPOSITORY = Path(__file__).parent.parent
 PROTOCOLS = "interfraction/protocols/"
 EQUATION = re.compile(r'<(span|div) class="arithmatex">\\[(\[](.*?)\\[)\]]</\1>', re.DOTALL)
+OPTION = re.compile(r"(?:(?<=<code>)|(?<= ))\[?--[\w-]+(?=[^<]*</code>)")
 FINDING_SECTION = re.compile(r"^### `(\w+)`\n.*?(?=^#|\Z)", re.DOTALL | re.MULTILINE)
 
 
@@ -28,7 +29,8 @@ def on_page_markdown(markdown, page, **_):
 
 
 def on_page_content(content, **_):
-    """Replace each LaTeX equation with MathML, which a browser draws without a script."""
+    """Replace each LaTeX equation with MathML, which a browser draws without a script, and keep options unbroken."""
+    content = OPTION.sub(r'<span class="option">\g<0></span>', content)
     return EQUATION.sub(
         lambda found: convert(html.unescape(found[2]), display="block" if found[1] == "div" else "inline"), content
     )
