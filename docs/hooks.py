@@ -38,5 +38,5 @@ def on_page_content(content, **_):
 
 def _with_messages(section):
     wordings = [message.wording for message in Message if message.code == section[1]]
-    quoted = [re.sub(r"\{(\w+)[^}]*\}", r"<var>\1</var>", wording) for wording in wordings]
+    quoted = [re.sub(r"(\{.*?\})+", "…", wording.replace("{organ}", "*Organ*")) for wording in wordings]
     return section[0] + "\n" + "".join(f"> {line}\n\n" for line in quoted)
