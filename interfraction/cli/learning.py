@@ -25,6 +25,8 @@ app = typer.Typer()
 
 
 class NetworkKind(StrEnum):
+    """These are the networks that `train` can train."""
+
     UNET = "unet"
     MSRCNN = "msrcnn"
     DAFCN = "dafcn"
@@ -32,17 +34,23 @@ class NetworkKind(StrEnum):
 
 
 class PresetName(StrEnum):
+    """A preset fixes the size of a site's network, and how it is trained."""
+
     PAPER = "paper"
     SMALL = "small"
     TINY = "tiny"
 
 
 class PatientPreset(StrEnum):
+    """A patient-specific model has no paper's preset."""
+
     SMALL = "small"
     TINY = "tiny"
 
 
 class Scatter(StrEnum):
+    """This says how much scatter the simulated CBCTs have."""
+
     MIXED = "mixed"
     MILD = "mild"
     STRONG = "strong"
@@ -109,7 +117,7 @@ def personalise(
     seed: SeedOption = 0,
     home: HomeOption = None,
 ) -> None:
-    """Train one patient's model from their plan. After an interruption, the same command goes on."""
+    """Train one patient's model from their plan. After an interruption, the same command resumes."""
     deadline = time.monotonic() + 60 * minutes if minutes else None
     from interfraction.formats.folders import Folder
     from interfraction.imaging.device import pick_device
@@ -133,7 +141,7 @@ def personalise(
         rtstruct = folder.rtstruct()
         plan = prepare_plan(folder.series(rtstruct.series_uids), rtstruct, protocols, device, organ_choices(organ))
         if base and not can_start_from(base, preset):
-            raise InputError(f"--start takes a U-Net or a personal model of preset {preset}.")
+            raise InputError(f"--start takes a U-Net or a patient-specific model of preset {preset}.")
         scans = [reviewed_scan(path, plan.ct, rtstruct, plan.protocol) for path in reviewed or ()]
         options = Options(plan.protocol, (), preset.value, (), steps, seed, device)
         with scratch_beside(out) as work:
@@ -162,7 +170,7 @@ def train(
     seed: SeedOption = 0,
     home: HomeOption = None,
 ) -> None:
-    """Train a network and write its bundle. After an interruption, the same command goes on."""
+    """Train a network and write its bundle. After an interruption, the same command resumes."""
     deadline = time.monotonic() + 60 * minutes if minutes else None
     from interfraction.imaging.device import pick_device
     from interfraction.learning import fitting

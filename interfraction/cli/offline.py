@@ -69,21 +69,15 @@ def contour(
             )
 
         report = on_device_or_cpu(run, device)
-    is_scored = any(row["confidence"] for row in report["organs"].values())
-    if report["organs"]:
-        print_table(
-            ("Structure", "Volume (cc)", "Planned (cc)", "Truncated", *["Confidence (IoU)"] * is_scored),
-            (
-                (
-                    name,
-                    row["volume_cc"] or "not contoured",
-                    row["planned_volume_cc"],
-                    "yes" * row["truncated"],
-                    *[row["confidence"]] * is_scored,
-                )
-                for name, row in report["organs"].items()
-            ),
-        )
+    organs, headings = report["organs"], ["Structure", "Volume (cc)", "Planned (cc)", "Truncated"]
+    if any(row["confidence"] for row in organs.values()):
+        headings.append("Confidence (IoU)")
+    rows = [
+        (name, it["volume_cc"] or "not contoured", it["planned_volume_cc"], "yes" * it["truncated"], it["confidence"])
+        for name, it in organs.items()
+    ]
+    if rows:
+        print_table(headings, (row[: len(headings)] for row in rows))
     for finding in report["findings"]:
         print(f"{finding['severity'].capitalize()}: {plain(finding['message'])}")
 
@@ -122,24 +116,15 @@ def dvh(
     dose: Annotated[Path, typer.Argument(metavar="RD.dcm", help="A dose in the same frame of reference.")],
     as_json: JsonOption = False,
 ) -> None:
-    """Each structure's volume and dose figures, in the dose as it is stored."""
+    """Print each structure's volume and dose figures, in the dose as it is stored."""
     from interfraction.pipeline.dvh_files import dvh_table
 
     table = dvh_table(structures, dose)
     if as_json:
         print(json.dumps(table, indent=1))
     else:
-        headings = (
-            "Structure",
-            "Volume (cc)",
-            "Mean (Gy)",
-            "D99%",
-            "D95%",
-            "D5%",
-            "D1%",
-            "D0.03cc",
-            "Outside the grid (cc)",
-        )
+        doses = "Mean (Gy)", "D99%", "D95%", "D5%", "D1%", "D0.03cc"
+        headings = "Structure", "Volume (cc)", *doses, "Outside the grid (cc)"
         print_table(headings, ((name, *row.values()) for name, row in table.items()))
     if cut := [name for name, row in table.items() if row["outside_grid_cc"] > 0.001 * row["volume_cc"]]:
         typer.echo(f"Partly outside the dose grid, where 0 Gy is counted: {plain(', '.join(cut))}", err=True)

@@ -22,6 +22,8 @@ app = typer.Typer()
 
 
 class StudyName(StrEnum):
+    """These are the studies that `evaluate` can run."""
+
     DOMAINS = "domains"
     METHODS = "methods"
     SYNTHESIS = "synthesis"
@@ -55,8 +57,7 @@ def evaluate(
     seed: SeedOption = 0,
     home: HomeOption = None,
 ) -> None:
-    """Cross-validate by patient, and write a report. After an interruption, the same command goes on."""
-    from interfraction.formats.layout import SIMULATED
+    """Cross-validate by patient, and write a report. After an interruption, the same command resumes."""
     from interfraction.imaging.device import pick_device
     from interfraction.learning.cohort import for_site
     from interfraction.learning.fitting import Options
@@ -68,23 +69,14 @@ def evaluate(
     from interfraction.studies import design
     from interfraction.studies.comparison import compare_by_folds
     from interfraction.studies.crossval import cross_validate
+    from interfraction.studies.running import StudyRun, require_study_folder
     from interfraction.studies.tables import summarise
 
     place, counts, count = Home(home), (_counts(n_cbct), _counts(n_ct)), None if leave_one_out else folds
     if study is not StudyName.DOMAINS and (n_cbct or n_ct or not pseudo or not baselines):
         raise InputError("--n-cbct, --n-ct, --no-pseudo and --no-baselines go with --study domains.")
     protocol, device = protocol_for(site, place), pick_device(place.settings.device)
-    if out.exists() and not (out / "scores").is_dir() and (out.is_file() or any(out.iterdir())):
-        raise InputError(f"{out} holds something other than a study; choose another --out.")
-
-    def about(dealt: int, rows: list[dict[str, str]], patients: set[str]) -> str:
-        budget = " or ".join(f"{value:g} {unit}" for value, unit in ((steps, "steps"), (minutes, "minutes")) if value)
-        scans, tested = (len({row[key] for row in rows}) for key in ("scan", "patient"))
-        return (
-            f"{protocol.label}: {min(first or dealt, dealt)} of {dealt} folds by patient, {scans} test CBCTs of "
-            f"{tested} patients. Preset {preset}, {budget or 'its usual steps'} for each network, on {device.type}."
-        ) + " The scans are simulated." * all(patient.startswith(SIMULATED) for patient in patients)
-
+    require_study_folder(out)
     with staged_progress() as progress:
         progress("Listing scans", 0)
         sources, organs = (
@@ -92,23 +84,25 @@ def evaluate(
             if study is StudyName.SYNTHESIS
             else for_site(gather(data or (), reviewed, protocol, place), protocol, study is StudyName.DOMAINS)
         )
-        options = Options(protocol, organs, preset.value, (), steps, seed, device)
+        run = StudyRun(Options(protocol, organs, preset.value, (), steps, seed, device), minutes, out, progress)
         if study is StudyName.DOMAINS:
             split = design.make_folds(sources, count, seed)
             grid = design.make_grid(split, *counts, pseudo)
             with scratch_beside(out) as work:
-                rows = cross_validate(split[:first], grid, options, minutes, baselines, out, work, progress)
+                rows = cross_validate(split[:first], grid, baselines, run, work)
             summary = summarise(rows)
-            write_study(summary, about(len(split), rows, {source.patient for source in sources}), out)
+            write_study(summary, run.caption(len(split), first, rows, {source.patient for source in sources}), out)
             means = summary.scores.pivot_table("dice", "method", "organ", sort=False).map("{:.3f}".format)
             tables = [means.reset_index().rename(columns={"method": "Mean Dice"})]
         else:
             pairs, contoured = gather_pairs(data or (), reviewed, protocol, place), [s for s in sources if s.is_cbct]
             patients = {item.patient for item in (pairs if study is StudyName.SYNTHESIS else contoured)}
-            dealt = design.deal(patients, count, seed, "a contoured CBCT" if sources else "a CBCT and its plan")
+            having = "a contoured CBCT" if sources else "a CBCT and its plan"
+            groups = design.split_patients(patients, count, seed, having)
             with scratch_beside(out) as work:
-                found = compare_by_folds(pairs, contoured, dealt[:first], options, minutes, out, work, progress)
-            tables = write_comparison(found, about(len(dealt), found.scores or found.images, patients), out)
+                found = compare_by_folds(pairs, contoured, groups[:first], run, work)
+            caption = run.caption(len(groups), first, found.scores or found.images, patients)
+            tables = write_comparison(found, caption, out)
     for table in tables:
         print_table(list(table), table.itertuples(index=False))
     print(f"The report is {out / PAGE}.")

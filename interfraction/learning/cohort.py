@@ -1,10 +1,12 @@
-"""Contoured scans, wherever they are kept. Only headers are read until a scan is needed."""
+"""The scans that a network is trained or tested on, from any source. Only headers are read until one is needed."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
+from typing import TypeVar
 
 from interfraction.errors import InputError
 from interfraction.formats.dicom.reg import Reg
@@ -17,7 +19,7 @@ from interfraction.protocols import Protocol
 
 @dataclass(frozen=True, eq=False)
 class ScanWithPlan:
-    """A CBCT with all that a registration needs."""
+    """This holds a CBCT and all that its registration needs."""
 
     cbct: CtSeries
     ct: CtSeries
@@ -28,7 +30,7 @@ class ScanWithPlan:
 
 @dataclass(frozen=True, eq=False)
 class ContouredScan:
-    """One contoured scan."""
+    """This describes a CT or CBCT with trusted contours, and loads it on demand."""
 
     patient: str
     is_cbct: bool
@@ -42,7 +44,7 @@ class ContouredScan:
 
 @dataclass(frozen=True, eq=False)
 class Paired:
-    """One CBCT and its planning CT, contoured or not."""
+    """This describes a CBCT and its planning CT, contoured or not, and loads them on demand."""
 
     patient: str
     key: str  # changes if either scan does
@@ -53,26 +55,37 @@ class Paired:
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A reviewed CBCT, as a test of the whole engine."""
+    """A trial is a reviewed CBCT on which the whole engine is tested."""
 
     source: ContouredScan
     edited: frozenset[str]  # the organs that a person drew or changed
     organ_choices: dict[str, str]
-    personal: Path | None  # the model from its plan alone
+    patient_model: Path | None  # the one trained on its plan alone
+
+
+Scan = TypeVar("Scan", ContouredScan, Paired)
+
+
+def turns(scans: Iterable[Scan], group: Callable[[Scan], Hashable] = lambda scan: scan.patient) -> dict[Scan, int]:
+    """Number each patient's scans from 0. Sorted by it, every patient's first scan comes before anyone's second."""
+    counters = defaultdict[Hashable, Iterator[int]](count)
+    return {scan: next(counters[group(scan)]) for scan in scans}
 
 
 def key_of(*parts: object) -> str:
+    """Return a short hash of some values, which can name a file without naming a patient."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 def stamps(files: Iterable[Path]) -> list[tuple[int, int]]:
+    """Return each file's size and modification time, which stand for its content in a key."""
     return [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
 def for_site(
     sources: Iterable[ContouredScan], protocol: Protocol, mobile_only: bool
 ) -> tuple[list[ContouredScan], tuple[str, ...]]:
-    """The scans that are of a site, each once, and the organs to learn from them."""
+    """Return the distinct scans of a site, and the organs to learn from them. Refuses data that has none."""
     distinct = list({source.key: source for source in sources}.values())
     counts = Counter(
         name for source in distinct if set(source.organs) & set(protocol.recognised_by) for name in source.organs

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +14,8 @@ from interfraction import __version__
 from interfraction.errors import InputError
 from interfraction.formats.layout import SIMULATED
 from interfraction.imaging.grid import AIR_HU, Volume
-from interfraction.learning.cohort import ContouredScan, Paired, key_of
-from interfraction.learning.gathering import cached
+from interfraction.learning.cohort import ContouredScan, Paired, Scan, key_of, turns
+from interfraction.learning.gathering import cached_case
 from interfraction.protocols import Protocol
 from interfraction.qa.metrics import overlap
 from interfraction.segmentation.learning import crop_centre, objective_for
@@ -30,11 +30,16 @@ from interfraction.training.loop import Objective, Run, train
 DOMAINS = ("cbct", "ct", "pseudo")
 MOST_SCORED = 8
 Progress = Callable[[str, float], object]  # what is being done, and how much of it
-Scan = TypeVar("Scan", ContouredScan, Paired)
+
+
+class TrainingStep(str):
+    """A `Progress` is given this kind of description while weights change, and a plain one at every other stage."""
 
 
 @dataclass(frozen=True)
 class Options:
+    """These options say which network is trained, for which organs, and for how long."""
+
     protocol: Protocol
     organs: tuple[str, ...]
     preset: str
@@ -48,17 +53,17 @@ class Options:
 
 
 def part_of(progress: Progress, doing: str, done: float, total: float) -> Progress:
-    """For one of a study's networks."""
-    return lambda stage, share: progress(doing, (done + share * stage.startswith("Training")) / total)
+    """Return a `Progress` for one of a study's `total` networks, of which `done` are finished."""
+    return lambda stage, share: progress(doing, (done + share * isinstance(stage, TrainingStep)) / total)
 
 
 def hold_out(sources: Sequence[Scan], seed: int) -> tuple[list[Scan], list[Scan]]:
-    """One patient in ten is kept out of training, to score on. With fewer than ten, none can be spared."""
+    """Split scans into those to train and to score on. One patient in ten is held out, and none of fewer than ten."""
     patients = sorted({source.patient for source in sources}, key=lambda patient: key_of(seed, patient))
     scanned = {source.patient for source in sources if source.is_cbct}
-    kept_out = [patient for patient in patients if patient in scanned or not scanned]
-    kept_out = kept_out[: len(kept_out) // 10]
-    return [s for s in sources if s.patient not in kept_out], [s for s in sources if s.patient in kept_out]
+    held_out = [patient for patient in patients if patient in scanned or not scanned]
+    held_out = held_out[: len(held_out) // 10]
+    return [s for s in sources if s.patient not in held_out], [s for s in sources if s.patient in held_out]
 
 
 def fit(
@@ -71,12 +76,9 @@ def fit(
     progress: Progress = lambda *_: None,
     curves: Callable[[Run], dict[str, str]] = lambda _: {},
 ) -> dict[str, Any]:
-    """Returns the manifest. Cases and checkpoints stay in `work`, from which the same call goes on."""
-    preset, organs, device = (
-        (RIVAL_UNETS if options.as_rival else PRESETS[options.kind])[options.preset],
-        options.organs,
-        options.device,
-    )
+    """Train a network, write its bundle to `out` and return its manifest. The same call resumes from `work`."""
+    preset = (RIVAL_UNETS if options.as_rival else PRESETS[options.kind])[options.preset]
+    organs, device, recipe = options.organs, options.device, preset.organs
     # A pseudo-CBCT has not been through the cycleGAN.
     usual = tuple(domain for domain in preset.domains if domain != "pseudo" or not options.synthesiser)
     options = replace(options, domains=options.domains or usual)
@@ -85,20 +87,16 @@ def fit(
     used = list(dict.fromkeys([*as_they_are, *to_render]))
     if not used:
         raise InputError(f"The data has no contoured scan for --domains {','.join(options.domains)}.")
-    # Each patient's first CBCT comes before anyone's second.
-    scored = sorted(
-        held_out or used,
-        key=lambda s: (not s.is_cbct, [o for o in held_out or used if o.patient == s.patient].index(s)),
-    )
+    turn = turns(held_out or used)
+    scored = sorted(turn, key=lambda source: (not source.is_cbct, turn[source]))
     scored, paths = scored[: MOST_SCORED if held_out else 2], dict[ContouredScan, Path]()
     for source in (wanted := list(dict.fromkeys([*used, *scored]))):
         progress("Reading scans", len(paths) / len(wanted))
-        paths[source] = cached(
-            source, organs, preset.organs.design.spacing_mm, work / "cases", device, options.synthesiser
+        paths[source] = cached_case(
+            source, organs, recipe.design.spacing_mm, work / "cases", device, options.synthesiser
         )
     volumes_cc = _volume_ranges([paths[source] for source in used])
     organs = tuple(name for name in organs if name in volumes_cc)
-    recipe = preset.organs
     if recipe.design.standardised_by:
         recipe = replace(recipe, design=_standardised(recipe.design, [paths[source] for source in used]))
     feed = Feed([paths[s] for s in as_they_are], [paths[s] for s in to_render], options.seed, device)
@@ -142,21 +140,21 @@ def train_within(
     scoring_seconds: float,
     progress: Progress,
 ) -> Run:
-    """Leaves time for scoring before the deadline."""
+    """Run the training loop, and stop early enough to score the network before the deadline."""
     name, steps = objectives[0].name, options.steps or (None if deadline else usual_steps)
     run = train(
         objectives,
         checkpoint,
         steps,
         deadline and max(deadline - scoring_seconds, time.monotonic()),
-        lambda run: progress(f"Training, loss {np.mean(run.losses[name][-20:]):.3f}", run.progress),
+        lambda run: progress(TrainingStep(f"Training, loss {np.mean(run.losses[name][-20:]):.3f}"), run.progress),
     )
     progress("Scoring", 1)
     return run
 
 
 def describe(used: Sequence[ContouredScan | Paired], options: Options, run: Run) -> dict[str, Any]:
-    """The part of a manifest that every kind of bundle has."""
+    """Return the part of a manifest that every kind of bundle has."""
     return {
         "kind": options.kind,
         "preset": options.preset,
@@ -186,7 +184,7 @@ def _volume_ranges(paths: Sequence[Path]) -> dict[str, tuple[float, float]]:
 
 
 def _standardised(design: SegmenterDesign, paths: Sequence[Path]) -> SegmenterDesign:
-    """With the mean and deviation of the training crops."""
+    """Return the design with the mean and deviation of the training crops."""
     moments = []
     for case in map(Case.load, paths):
         start = np.rint(case.grid.to_index(crop_centre(case)) - (design.patch.size - 1) / 2)
@@ -199,7 +197,7 @@ def _standardised(design: SegmenterDesign, paths: Sequence[Path]) -> SegmenterDe
 def _dice(
     paths: Sequence[Path], organs: Sequence[str], locator: Runner, fine: Runner, device: torch.device
 ) -> dict[str, float]:
-    """At the network's own resolution."""
+    """Return each organ's mean Dice, at the network's own resolution."""
     scores: dict[str, list[float]] = {}
     for case in map(Case.load, paths):
         found = find_organs(case.hu.to(device).float(), case.grid, organs, locator, fine)

@@ -1,7 +1,6 @@
 """Training a cycleGAN on planning CTs and CBCTs, and writing its bundle."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,12 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 
 from interfraction.errors import InputError
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import Grid, Volume
-from interfraction.learning.cohort import Paired, key_of
+from interfraction.learning.cohort import Paired, key_of, turns
 from interfraction.learning.fitting import MOST_SCORED, Options, Progress, describe, train_within
 from interfraction.learning.pairing import cached_pair
 from interfraction.qa.image_quality import image_metrics
@@ -38,13 +36,13 @@ def fit_cyclegan(
     progress: Progress = lambda *_: None,
     curves: Callable[[Run], dict[str, str]] = lambda _: {},
 ) -> dict[str, Any]:
-    """Returns the manifest. Pairs and checkpoints stay in `work`, from which the same call goes on."""
+    """Train a cycleGAN, write its bundle to `out` and return its manifest. The same call resumes from `work`."""
     recipe, device = PRESETS[options.preset], options.device
     pairing_ends = deadline and time.monotonic() + PAIRING_SHARE * (deadline - time.monotonic())
-    scored, _ = _paired(_in_turn(held_out)[: 2 if deadline else MOST_SCORED], options, work, None, progress)
-    pairs, refused = _paired(_in_turn(sources), options, work, pairing_ends, progress)
+    scored, _ = _register_pairs(_in_turn(held_out)[: 2 if deadline else MOST_SCORED], options, work, None, progress)
+    pairs, refused = _register_pairs(_in_turn(sources), options, work, pairing_ends, progress)
     if not pairs:
-        raise InputError(f"No CBCT comes into line with its planning CT. {refused[0]}")
+        raise InputError(f"No CBCT registers to its planning CT. {refused[0]}")
     objectives = cyclegan_objectives(recipe, list(pairs.values()), options.seed, device)
     checkpoint = work / f"checkpoint-{key_of(sorted(s.key for s in sources), recipe, options.seed, options.steps)}"
     run = train_within(
@@ -59,7 +57,7 @@ def fit_cyclegan(
         "refused": len(refused),
         "unread": len(sources) - len(pairs) - len(refused),
     }
-    manifest["parameters"] = {name: _count(network) for name, network in generators.items()}
+    manifest["parameters"] = {name: sum(map(torch.numel, network.parameters())) for name, network in generators.items()}
     manifest["scores"] = {
         "on": "held-out patients" if scored else "training scans",
         "scans": len(tried),
@@ -72,17 +70,13 @@ def fit_cyclegan(
 
 def _in_turn(sources: Sequence[Paired]) -> list[Paired]:
     """Each patient's first CBCT, which is most like the plan, comes before anyone's second."""
-    earlier, rank = Counter[str](), {}
-    for source in sources:
-        rank[source] = earlier[source.patient]
-        earlier[source.patient] += 1
-    return sorted(sources, key=rank.__getitem__)
+    return sorted(sources, key=turns(sources).__getitem__)
 
 
-def _paired(
+def _register_pairs(
     sources: Sequence[Paired], options: Options, work: Path, ends: float | None, progress: Progress
 ) -> tuple[dict[Paired, Path], list[str]]:
-    """Also why each pair that was left out did not come into line."""
+    """Return the file of each pair that registered, and why each of the others did not."""
     pairs, refused, spacing_mm = dict[Paired, Path](), [], PRESETS[options.preset].design.spacing_mm
     for done, source in enumerate(sources):
         if pairs and ends and time.monotonic() > ends:
@@ -96,14 +90,10 @@ def _paired(
 
 
 def _errors(paths: Sequence[Path], synthesiser: Synthesiser) -> dict[str, float]:
-    """Against the deformed planning CT, at the generator's own resolution."""
+    """Return the mean HU errors against the deformed planning CT, at the generator's own resolution."""
     errors = []
     for pair in map(Pair.load, paths):
         cbct = Volume(pair.cbct_hu.numpy(), Grid.centred(tuple(pair.body.shape), synthesiser.design.spacing_mm))  # type: ignore[arg-type]
         images = cbct, synthesiser.synthesise(cbct, find_field_of_view(cbct))
         errors.append([image_metrics(image.array, pair.ct_hu.numpy(), pair.body.numpy()).mae_hu for image in images])
     return dict(zip(("cbct", "synthetic"), np.mean(errors, 0).round(1).tolist(), strict=True))
-
-
-def _count(network: nn.Module) -> int:
-    return sum(map(torch.numel, network.parameters()))

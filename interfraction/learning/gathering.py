@@ -1,4 +1,4 @@
-"""From the folders that a person names to cached cases."""
+"""Gathering scans from folders and the database, and caching them as training cases."""
 
 import shutil
 from collections.abc import Iterator, Sequence
@@ -9,9 +9,11 @@ import torch
 from filelock import FileLock, Timeout
 
 from interfraction.errors import InputError
+from interfraction.formats.dicom.files import naming
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.learning.cohort import ContouredScan, Paired, key_of
 from interfraction.learning.dicom_cohort import dicom_pairs, dicom_sources
+from interfraction.learning.nifti_cohort import DESCRIPTION, nifti_sources
 from interfraction.protocols import Protocol, load_protocols
 from interfraction.settings import Home
 from interfraction.synthesis.cyclegan import Synthesiser
@@ -19,12 +21,11 @@ from interfraction.training.cases import Case
 
 
 def gather(folders: Sequence[Path], reviewed: bool, protocol: Protocol, home: Home) -> list[ContouredScan]:
+    """List the contoured scans in some DICOM or nnU-Net folders, and those in the database if `reviewed`."""
     _require_some(folders, reviewed)
     sources = []
     for folder in folders:
-        if (folder / "dataset.json").is_file():
-            from interfraction.learning.nifti_cohort import nifti_sources  # SimpleITK is slow to import
-
+        if (folder / DESCRIPTION).is_file():
             sources += nifti_sources(folder, protocol)
         else:
             sources += dicom_sources(folder, protocol, home.settings.node)
@@ -37,6 +38,7 @@ def gather(folders: Sequence[Path], reviewed: bool, protocol: Protocol, home: Ho
 
 
 def gather_pairs(folders: Sequence[Path], stored: bool, protocol: Protocol, home: Home) -> list[Paired]:
+    """List the distinct CBCTs with a planning CT in some DICOM folders, and those in the database if `stored`."""
     _require_some(folders, stored)
     protocols = list(load_protocols(home.protocols).values())
     pairs = [pair for folder in folders for pair in dicom_pairs(folder, protocol, protocols, home.settings.node)]
@@ -60,7 +62,7 @@ def _require_some(folders: Sequence[Path], stored: bool) -> None:
 
 @contextmanager
 def scratch_beside(out: Path) -> Iterator[Path]:
-    """A folder for cases and checkpoints. It holds patients' images, so it outlives only a run that is interrupted."""
+    """Yield a folder for cases and checkpoints. It holds patients' images, so it outlives only an interrupted run."""
     work = out.resolve().with_name(f".{out.resolve().name}.training")
     work.mkdir(mode=0o700, parents=True, exist_ok=True)
     try:
@@ -74,7 +76,7 @@ def scratch_beside(out: Path) -> Iterator[Path]:
     shutil.rmtree(work)
 
 
-def cached(
+def cached_case(
     source: ContouredScan,
     organs: Sequence[str],
     spacing_mm: Sequence[float],
@@ -82,17 +84,14 @@ def cached(
     device: torch.device,
     synthesiser: Synthesiser | None = None,
 ) -> Path:
-    """With a `synthesiser`, a CBCT is kept as its synthetic CT."""
+    """Return the file of a scan's training case, which is made once. A `synthesiser` converts a CBCT first."""
     through = synthesiser if source.is_cbct else None
     path = folder / f"{key_of(source.key, tuple(organs), tuple(spacing_mm), through and through.label)}.safetensors"
     if not path.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
+        with naming(Path(source.where)):
             scan, structures = source.load()
             scan = through.synthesise(scan, find_field_of_view(scan)) if through else scan
-            Case.of(scan, {name: structures[name] for name in organs if name in structures}, spacing_mm, device).save(
-                path
-            )
-        except InputError as error:
-            raise InputError(f"{source.where}: {error}") from error
+            wanted = {name: structures[name] for name in organs if name in structures}
+            Case.of(scan, wanted, spacing_mm, device).save(path)
     return path

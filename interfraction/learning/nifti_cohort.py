@@ -21,6 +21,7 @@ _SCAN_WORD = re.compile(r"[_.-](cbct|fx|fraction|day|p?ct|plan)(?:[_-]?\d+)?(?=$
 
 
 def nifti_sources(folder: Path, protocol: Protocol) -> list[ContouredScan]:
+    """List the labelled scans of an nnU-Net folder. A file's name gives its patient, and says if it is a CBCT."""
     names = label_names(folder / DESCRIPTION)
     standard = organ_names(list(names.values()), [protocol])
     organs = {value: standard[name] for value, name in names.items() if standard[name] in protocol.organs}

@@ -1,10 +1,11 @@
-"""A planning CT and a CBCT brought into line by our own registration, for a cycleGAN to learn from."""
+"""A planning CT registered to a CBCT, for a cycleGAN to learn from."""
 
 from pathlib import Path
 
 import torch
 
 from interfraction.errors import InputError
+from interfraction.formats.dicom.files import naming
 from interfraction.imaging.body import tissue_hu
 from interfraction.imaging.resample import dilate, regrid, resample, shrunk
 from interfraction.learning.cohort import Paired, key_of
@@ -17,7 +18,7 @@ from interfraction.synthesis.pairs import Pair
 
 
 def aligned_pair(source: Paired, protocol: Protocol, device: torch.device) -> Aligned:
-    """Refuses a pair that does not come into line."""
+    """Register a pair with the plan-only engine. Refuses it if a finding about the registration calls for action."""
     planned = source.load()
     ct, rtstruct = planned.ct, planned.rtstruct
     plan = prepare_plan(ct, rtstruct, [protocol], device) if rtstruct else bare_plan(ct, protocol, device)
@@ -31,13 +32,12 @@ def aligned_pair(source: Paired, protocol: Protocol, device: torch.device) -> Al
 def cached_pair(
     source: Paired, protocol: Protocol, spacing_mm: tuple[float, ...], folder: Path, device: torch.device
 ) -> Path:
+    """Return the file of a registered pair at the given spacing, which is made once."""
     path = folder / f"{key_of('pair', source.key, spacing_mm)}.safetensors"
     if not path.exists():
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        try:
+        with naming(Path(source.where)):
             _pair(source, protocol, spacing_mm, device).save(path)
-        except InputError as error:
-            raise InputError(f"{source.where}: {error}") from error
     return path
 
 

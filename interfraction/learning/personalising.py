@@ -41,7 +41,10 @@ def personalise(
     progress: Progress = lambda *_: None,
     curves: Callable[[Run], dict[str, str]] = lambda _: {},
 ) -> dict[str, Any]:
-    """Returns the manifest. `reviewed` are CBCTs of this plan, oldest first. `start` is a U-Net or an earlier model."""
+    """Train a patient-specific model, write its bundle to `out` and return its manifest.
+
+    `reviewed` are CBCTs of this plan, oldest first. `start` is a site's U-Net or an earlier patient-specific model.
+    """
     recipe, device, reviewed = recipe_for(options.preset), options.device, reviewed[-MOST_REVIEWS:]
     priors, corrected = from_reviews(plan, reviewed, progress)
     progress("Reading scans", 0)

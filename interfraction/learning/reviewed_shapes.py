@@ -1,17 +1,18 @@
 """What a patient's reviewed scans say that the plan's structures should have been.
 
-A review is carried back to the plan through its own deformation. What then differs from the planning contour is no
+A review is mapped back to the plan through its own deformation. What then differs from the planning contour is no
 change of anatomy: it is how the reviewer draws, or what the registration misses day after day.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from interfraction.errors import InputError
+from interfraction.formats.dicom.files import naming
 from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.raster import occupancy_of
 from interfraction.imaging.resample import blur, resample, tensor
@@ -29,7 +30,7 @@ MARGIN_MM, VOXEL_MM = 12.0, 1.5
 
 @dataclass(frozen=True, eq=False)
 class _Review:
-    """It steers as a network would."""
+    """A review's contours guide the registration as a network's would."""
 
     shares: Mapping[str, Volume]
     label = "review"
@@ -44,9 +45,9 @@ class _Review:
 def from_reviews(
     plan: PreparedPlan, reviewed: Sequence[ContouredScan], progress: Progress
 ) -> tuple[dict[str, dict[str, Any]], list[tuple[Volume, dict[str, Structure]]]]:
-    """For each structure that was reviewed, its `occupancy` and `grid` in the plan: the median of plan and reviews.
+    """Return each reviewed structure's `occupancy` and `grid` in the plan, as the median of plan and reviews.
 
-    Also each scan as the personal network would be shown it, with its contours.
+    Also returns each scan as the patient-specific network would be shown it, with its contours.
     """
     votes, scans = dict[str, list[Tensor]](), []
     grids = {matched.name: _grid_for(shape.grid) for matched, shape in plan.structures if matched.is_measured}
@@ -62,10 +63,8 @@ def from_reviews(
         shares = {
             name: occupancy_of(item, inputs.cbct.volume.grid) for name, item in structures.items() if name in grids
         }
-        try:
+        with naming(Path(source.where)):
             aligned = align(plan, inputs.cbct, inputs.regs, inputs.same_patient, Engine(priors=(_Review(shares),)))
-        except InputError as error:
-            raise InputError(f"{source.where}: {error}") from error
         scans.append((Volume(aligned.preprocessed.hu.short().cpu().numpy(), aligned.preprocessed.grid), structures))
         for name, share in shares.items() if not judge(aligned.quality) else ():
             grid = share.grid.around(share.grid.corners_mm, 30).with_spacing(VOXEL_MM)

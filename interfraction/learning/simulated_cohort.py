@@ -30,7 +30,7 @@ PLANNED_AT = datetime(2025, 1, 6, 9)
 
 @dataclass(frozen=True)
 class Start:
-    """A real person to start from: a plan's folder, or a label map with its names and perhaps its CT."""
+    """A simulation can start from a real person: a plan's folder, or a label map with its names and perhaps its CT."""
 
     path: Path
     names: Path | None = None
@@ -47,7 +47,7 @@ def simulate(
     start: Start | None = None,
     strong_scatter: bool | None = None,
 ) -> Iterator[None]:
-    """Yields after each scan. A patient's anatomy and days follow from the seed and their number alone."""
+    """Write the courses, and yield after each scan. A patient follows from the seed and their number alone."""
     site = protocol.site
     if not start and site not in PAINTERS:
         raise InputError(f"Patients are generated for {' and '.join(PAINTERS)}; for another site, give --from.")
@@ -56,9 +56,13 @@ def simulate(
         raise InputError(f"{taken} exists; choose another --out or --seed.")
     for number, folder in enumerate(folders):
         random = np.random.default_rng([seed, number])
-        anatomy = _real(start, protocol, random, device) if start else generate_patient(site, random, device, PIXEL_MM)
+        anatomy = (
+            _real_anatomy(start, protocol, random, device)
+            if start
+            else generate_patient(site, random, device, PIXEL_MM)
+        )
         # Courses from one person share an ID, so that no study trains on one of them and tests on another.
-        patient_id = SIMULATED + (f"{site}-{_mark(anatomy)}" if start else folder.name)
+        patient_id = SIMULATED + (f"{site}-{_fingerprint(anatomy)}" if start else folder.name)
         course = GeneratedCourse(site, patient_id, [seed, number, 1], PLANNED_AT, folder, PIXEL_MM, anatomy)
         yield
         strong = random.random() < 1 / 3 if strong_scatter is None else strong_scatter
@@ -75,7 +79,7 @@ def simulate(
             yield
 
 
-def _real(start: Start, protocol: Protocol, random: np.random.Generator, device: torch.device) -> Anatomy:
+def _real_anatomy(start: Start, protocol: Protocol, random: np.random.Generator, device: torch.device) -> Anatomy:
     if start.path.is_dir():
         folder = Folder.read(start.path)
         rtstruct = folder.rtstruct()
@@ -102,7 +106,7 @@ def _real(start: Start, protocol: Protocol, random: np.random.Generator, device:
 
 
 def _around(masks: dict[str, Volume], scan: Grid, protocol: Protocol) -> Grid:
-    """The patient's grid about the site's organs, no longer than their scan."""
+    """Return the patient's grid about the site's organs, no longer than their scan."""
     corners = [
         mask.grid.around_mask(mask.array > 0).corners_mm
         for name, mask in masks.items()
@@ -116,6 +120,6 @@ def _around(masks: dict[str, Volume], scan: Grid, protocol: Protocol) -> Grid:
     return grid.window((0, 0, np.ceil(low)), (*grid.size[:2], np.floor(high) + 1))
 
 
-def _mark(anatomy: Anatomy) -> str:
+def _fingerprint(anatomy: Anatomy) -> str:
     volumes = [round(float(share.sum())) for name, share in anatomy.structures.items() if name != "BODY"]
     return hashlib.sha256(repr(volumes).encode()).hexdigest()[:8]

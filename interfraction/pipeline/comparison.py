@@ -15,7 +15,7 @@ from interfraction.qa.pairing import by_organ
 def compare_files(
     first: Path, second: Path, image: Path, protocols: Sequence[Protocol]
 ) -> tuple[dict[str, Comparison], list[str]]:
-    """The first set against the second, and the names of the structures that only one of them has."""
+    """Compare the first set with the second, and also return the names of the structures that only one has."""
     series, sets = Folder.read(image).series(), []
     for path in (first, second):
         dataset = read_file(path)

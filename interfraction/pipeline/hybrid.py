@@ -1,4 +1,4 @@
-"""The hybrid engine: networks advise, and every contour and the synthetic CT come from the one deformation."""
+"""The hybrid engine: networks guide the registration, and every contour comes from the one deformation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -25,46 +25,55 @@ PRIOR_MM = 3.0
 
 
 class SegmentationPrior(Protocol):
+    """A segmentation prior says where organs probably are, to guide the registration."""
+
     is_vetted: ClassVar[bool]  # a person has chosen it for what it does on real patients
 
     @property
-    def label(self) -> str: ...
+    def label(self) -> str:
+        """Return its part of the engine's name."""
 
     def probabilities(self, scan: Volume, cbct: PreprocessedCbct, rigid: Array, grid: Grid) -> dict[str, Tensor]:
-        """The probability of each organ that it knows, on a grid in the scan."""
+        """Return the probability of each organ that it knows, on a grid in the scan."""
 
 
 @dataclass(frozen=True, eq=False)
 class SitePrior:
+    """This makes a site's network a segmentation prior."""
+
     segmenter: Segmenter
     is_vetted: ClassVar[bool] = True
 
     @property
     def label(self) -> str:
+        """Return the label of the network's bundle."""
         return self.segmenter.label
 
     def probabilities(self, scan: Volume, cbct: PreprocessedCbct, rigid: Array, grid: Grid) -> dict[str, Tensor]:
+        """Segment the whole scan, and resample each organ that was found onto `grid`."""
         return {name: resample(item.share, item.grid, grid, 0) for name, item in self.segmenter.find(scan).items()}
 
 
 @dataclass(frozen=True, eq=False)
 class Deformed:
+    """This is a deformation without folds, and what the registration learnt while finding it."""
+
     deformation: Deformation
-    folded: Tensor  # where it had to be mended
-    corrected_hu: Tensor
+    folded: Tensor  # where the field folded and was smoothed
+    corrected_hu: Tensor  # the preprocessed CBCT without its shading
     features: dict[str, ConfidenceFeatures]
 
 
 def shapes_to_propagate(plan: PreparedPlan, priors: Sequence[SegmentationPrior]) -> dict[str, Shape]:
-    """The plan's, but as reviews have corrected them. Refuses a personal model of another plan."""
+    """Return the plan's shapes as reviews have corrected them. Refuses a patient-specific model of another plan."""
     shapes = {matched.name: shape for matched, shape in plan.structures}
-    for personal in (prior for prior in priors if isinstance(prior, PatientNetwork)):
-        if personal.keys[0] != plan.keys[0]:
-            raise InputError("The personal model is of another patient or another planning CT.")
-        if personal.keys != plan.keys:
-            raise InputError("The personal model learnt from other contours of this planning CT; train it again.")
+    for model in (prior for prior in priors if isinstance(prior, PatientNetwork)):
+        if model.keys[0] != plan.keys[0]:
+            raise InputError("The patient-specific model is of another patient or another planning CT.")
+        if model.keys != plan.keys:
+            raise InputError("The patient-specific model learnt from other contours of this CT; train it again.")
         shapes |= {
-            name: replace(shapes[name], occupancy=share, grid=grid) for name, (share, grid) in personal.priors.items()
+            name: replace(shapes[name], occupancy=share, grid=grid) for name, (share, grid) in model.priors.items()
         }
     return shapes
 
@@ -78,26 +87,26 @@ def deform(
     priors: Sequence[SegmentationPrior],
     interrupt: Interrupt = str,
 ) -> Deformed:
-    """With no advisers, this is the plan-only engine."""
+    """Register the plan to the scan, guided by the mean of the priors. With no priors, this is the plan-only engine."""
     registration = Registration(preprocessed, plan.planned, start, interrupt)
-    grid, opinions, vetted = preprocessed.grid.with_spacing(PRIOR_MM), dict[str, list[Tensor]](), set[str]()
+    grid, by_organ, validated = preprocessed.grid.with_spacing(PRIOR_MM), dict[str, list[Tensor]](), set[str]()
     region = grid.overlap(grid.around(registration.organs.corners_mm, 15))
     for prior in priors:
-        for name, chance in prior.probabilities(scan, preprocessed, start.rigid, region).items():
-            opinions.setdefault(name, []).append(chance)
-            vetted |= {name} if prior.is_vetted else set()
-    advice = {name: torch.stack(probabilities).mean(0) for name, probabilities in opinions.items()}
+        for name, probability in prior.probabilities(scan, preprocessed, start.rigid, region).items():
+            by_organ.setdefault(name, []).append(probability)
+            validated |= {name} if prior.is_vetted else set()
+    consensus = {name: torch.stack(probabilities).mean(0) for name, probabilities in by_organ.items()}
     guides = [
-        Guide(shapes[matched.name].occupancy, shapes[matched.name].grid, advice[matched.name], matched.name in vetted)
-        for matched, _ in plan.structures
-        if matched.organ.fills and matched.name in advice and (advice[matched.name] > 0.5).any()
+        Guide(shapes[name].occupancy, shapes[name].grid, consensus[name], name in validated)
+        for name in (matched.name for matched, _ in plan.structures if matched.organ.fills)
+        if name in consensus and (consensus[name] > 0.5).any()
     ]
-    plain = registration.rough()
+    rough = registration.rough()
     deformation, corrected_hu = (
-        finish_guided(registration, plain, guides, region) if guides else registration.finish(plain)
+        finish_guided(registration, rough, guides, region) if guides else registration.finish(rough)
     )
     deformation, folded = unfold(deformation)
-    watched = {matched.name: shapes[matched.name] for matched, _ in plan.structures if matched.is_measured}
+    measured = {matched.name: shapes[matched.name] for matched, _ in plan.structures if matched.is_measured}
     agreement = registration.agreement(deformation, corrected_hu, grid)
-    features = confidence_features(watched, deformation, plain, advice, region, agreement, preprocessed)
+    features = confidence_features(measured, deformation, rough, consensus, region, agreement, preprocessed)
     return Deformed(deformation, folded, corrected_hu, features)

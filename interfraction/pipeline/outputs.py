@@ -20,19 +20,12 @@ from interfraction.protocols import Protocol
 from interfraction.qa.action_levels import Measured
 
 
-def write_result(
-    aligned: Aligned, synthetic: Synthetic, contoured: Contoured, folder: Path, **more: Any
-) -> dict[str, Any]:
-    """Write the three outputs into a new or empty folder, and return the report."""
-    return write_rest(aligned, synthetic, contoured, write_contours(aligned, contoured, folder) | more, folder)
-
-
 def write_contours(aligned: Aligned, contoured: Contoured, folder: Path) -> dict[str, Any]:
-    """They go first: they name the patient of a folder that a crash has left. Returns the report so far."""
+    """Write RS.dcm and return the report so far. It goes first, to name the patient of a folder left by a crash."""
     plan, match = aligned.plan, aligned.match
     return _write_contours(aligned.cbct, contoured, aligned.engine, plan.device, plan.protocol, folder) | {
         "match": {"source": match.source, "scan_to_plan": match.matrix.tolist(), "similarity": match.similarity},
-        "deformation": asdict(aligned.quality),
+        "deformation": aligned.quality.as_json(),
         "outline_change_mm": contoured.outline_mm,
         "not_contoured_in_plan": plan.not_contoured,
     }
@@ -41,6 +34,7 @@ def write_contours(aligned: Aligned, contoured: Contoured, folder: Path) -> dict
 def write_rest(
     aligned: Aligned, synthetic: Synthetic, contoured: Contoured, report: dict[str, Any], folder: Path
 ) -> dict[str, Any]:
+    """Write the synthetic CT and report.json after `write_contours`, and return the whole report."""
     position = aligned.cbct.position or aligned.plan.ct.position
     report = report | _findings(contoured) | _write_synthetic(synthetic, aligned.cbct, position, folder)
     (folder / REPORT).write_text(json.dumps(report, indent=1))
@@ -56,6 +50,7 @@ def write_without_plan(
     protocol: Protocol,
     folder: Path,
 ) -> dict[str, Any]:
+    """Write the contours that were made with no plan, any synthetic CT and report.json, and return the report."""
     report = _write_contours(cbct, contoured, engine, device, protocol, folder)
     report |= _write_synthetic(synthetic, cbct, cbct.position, folder) if synthetic else {}
     (folder / REPORT).write_text(json.dumps(report, indent=1))

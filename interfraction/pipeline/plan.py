@@ -26,6 +26,8 @@ CONTRAST_HU, CONTRAST_SHARE, URINE_HU = 100, 0.1, 10
 
 @dataclass(frozen=True, eq=False)
 class PreparedPlan:
+    """A prepared plan holds the planning CT, its structures as a protocol names them, and their preprocessed forms."""
+
     ct: CtSeries
     protocol: Protocol
     structures: tuple[tuple[Matched, Shape], ...]
@@ -36,7 +38,7 @@ class PreparedPlan:
 
     @cached_property
     def keys(self) -> tuple[str, str]:
-        """Of the patient with their planning CT, and of its contours as they are matched. Neither shows who it is."""
+        """Return a hash of the patient with their planning CT, and one of its contours as they are matched."""
         names = sorted((matched.name, matched.planned_name) for matched, _ in self.structures)
         parts = (self.ct.header.identity.patient_id, digest_of(self.ct.slices)), (self.contours_digest, names)
         patient, contours = (hashlib.sha256(repr(part).encode()).hexdigest() for part in parts)
@@ -44,6 +46,7 @@ class PreparedPlan:
 
     @cached_property
     def planned(self) -> PlanningImages:
+        """Return the images and stiffness that the deformable registration takes from the plan."""
         tissues = [
             Tissue(shape.occupancy, shape.grid, matched.organ.stiffness, matched.organ.mobile, matched.organ.airless)
             for matched, shape in self.structures
@@ -52,7 +55,7 @@ class PreparedPlan:
         return PlanningImages(self.preprocessed, tissues, self.protocol.stiffness)
 
     def warmed(self) -> "PreparedPlan":
-        """With all worked out that its first scan would otherwise wait for."""
+        """Compute all that the first scan would otherwise wait for, and return the plan."""
         _ = self.keys, self.planned.high_pass, self.planned.stiffness
         for level in (*ROUGH, FINE):
             self.planned.image(level.voxel_mm)
@@ -60,13 +63,14 @@ class PreparedPlan:
 
     @property
     def centre_mm(self) -> Array:
-        """Of the target, or else of the organs."""
+        """Return the centre of the targets, or else of the organs, or else of the CT."""
         targets = [shape for matched, shape in self.structures if matched.is_target]
         shapes = targets or [shape for matched, shape in self.structures if matched.is_measured]
         return np.mean([item.grid.centre_mm for item in shapes] or [self.preprocessed.grid.centre_mm], axis=0)
 
     @property
     def device(self) -> torch.device:
+        """Return the device that holds the plan's tensors, on which its scans are processed."""
         return self.preprocessed.hu.device
 
 
@@ -77,7 +81,8 @@ def prepare_plan(
     device: torch.device,
     choices: Mapping[str, str] | None = None,
 ) -> PreparedPlan:
-    _require_true(ct)
+    """Check a plan, match it to a protocol and preprocess it. `choices` say which structure is an organ."""
+    _refuse_synthetic(ct)
     require_drawn_on(rtstruct, ct, "the planning CT")
     if absent := set(rtstruct.image_uids) - ct.image_uids:
         raise InputError(f"The planning CT lacks {len(absent)} of its structure set's slices; send the series again.")
@@ -104,8 +109,8 @@ def prepare_plan(
 
 
 def bare_plan(ct: CtSeries, protocol: Protocol, device: torch.device) -> PreparedPlan:
-    """A planning CT with no structures, which is enough for a registration."""
-    _require_true(ct)
+    """Prepare a planning CT with no structures, which is enough for a registration."""
+    _refuse_synthetic(ct)
     preprocessed = PreprocessedImage.of_planning_ct(ct.volume, device)
     return PreparedPlan(ct, protocol, (), (), preprocessed, HighPassImage.of(preprocessed))
 
@@ -122,6 +127,6 @@ def _without_contrast(ct: Volume, bladder: Shape) -> Volume:
     return Volume(hu, ct.grid)
 
 
-def _require_true(ct: CtSeries) -> None:
+def _refuse_synthetic(ct: CtSeries) -> None:
     if ct.header.is_ours:
         raise InputError("The planning CT is a synthetic CT; give the CT that the plan was made on.")

@@ -47,6 +47,8 @@ PLAN_ONLY = Engine()
 
 @dataclass(frozen=True, eq=False)
 class Aligned:
+    """This is a scan registered to its plan, from which the contours and the synthetic CT are made."""
+
     plan: PreparedPlan
     cbct: CtSeries
     preprocessed: PreprocessedCbct
@@ -55,12 +57,14 @@ class Aligned:
     changes: DayChanges
     quality: Quality
     engine: Engine
-    shapes: dict[str, Shape]  # to carry
+    shapes: dict[str, Shape]  # to propagate
     features: dict[str, ConfidenceFeatures]
 
 
 @dataclass(frozen=True, eq=False)
 class Contoured:
+    """This holds a scan's contours, their measurements and the findings about them."""
+
     structures: tuple[Structure, ...]
     planned: tuple[Structure, ...]  # the planning contours of the measured structures, placed rigidly
     measured: tuple[Measured, ...]
@@ -68,6 +72,7 @@ class Contoured:
     outline_mm: float | None = None
 
     def with_findings(self, *more: Finding) -> "Contoured":
+        """Return a copy with more findings, the worst first."""
         return replace(self, findings=tuple(sorted((*self.findings, *more), key=lambda finding: -finding.severity)))
 
 
@@ -108,7 +113,7 @@ def align(
 
 
 def synthesise(aligned: Aligned) -> Synthetic:
-    """By the engine's method, and checked against the CBCT."""
+    """Make the synthetic CT, by the engine's cycleGAN if it has one, and check it against the CBCT."""
     cbct, guided = aligned.cbct, plan_guided_ct(aligned)
     if synthesiser := aligned.engine.synthesiser:
         return by_cyclegan(synthesiser, cbct.volume, aligned.preprocessed, cbct.header.identity.patient_id, guided)
@@ -116,13 +121,13 @@ def synthesise(aligned: Aligned) -> Synthetic:
 
 
 def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
-    """Carry each planning structure to the scan, or take the network's contour of it, and measure its change."""
+    """Propagate each planning structure to the scan, or take a segmenter's contour of it, and measure its change."""
     plan, cbct, changes, segmenter = aligned.plan, aligned.cbct, aligned.changes, aligned.engine.segmenter
     grid, where = cbct.volume.grid, (aligned.preprocessed.field_of_view, cbct.planes_mm)
     rigid = aligned.deformation.rigid_part
     findings = [*judge(aligned.quality), *aligned.match.findings, *check_scan(plan, cbct, aligned.preprocessed)]
     if segmenter:
-        drawn = draw(segmenter, plan.protocol, _shown(segmenter, cbct, synthetic), *where)
+        drawn = draw(segmenter, plan.protocol, _network_input(segmenter, cbct, synthetic), *where)
     else:
         masks = contour_engine(aligned.engine.method).segment(cbct.volume, plan.protocol, plan.device)
         drawn = draw_masks(masks, plan.protocol, *where, plan.device)
@@ -144,9 +149,9 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
             doubts = [Message.LOW_CONFIDENCE(matched.name, iou=iou)]
         structure, volume_cc = today.structure, None
         planned = (propagate(shape, rigid, *where).structure,) if matched.is_measured else ()
-        change = (
-            compare(structure, planned[0], grid) if structure.contours and planned and planned[0].contours else None
-        )
+        change = None
+        if structure.contours and planned and planned[0].contours:
+            change = compare(structure, planned[0], grid)
         if structure.contours:
             volume_cc = change.volume_cc if change else volume_and_centroid(structure, grid)[0]
         measured = Measured(matched.name, matched.role, volume_cc, shape.volume_cc, today.truncated, change, iou)
@@ -173,10 +178,11 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
 def contour_without_plan(
     cbct: CtSeries, segmenter: Segmenter | None, protocol: Protocol, synthetic: Synthetic | None = None
 ) -> Contoured:
+    """Contour a scan with a network alone. With only a synthetic CT, contour the body."""
     drawn, findings, structures, measured = {}, [*synthetic.findings] if synthetic else [], [], []
     if segmenter:
         where = find_field_of_view(cbct.volume), cbct.planes_mm
-        drawn = draw(segmenter, protocol, _shown(segmenter, cbct, synthetic), *where)
+        drawn = draw(segmenter, protocol, _network_input(segmenter, cbct, synthetic), *where)
         findings += judge_alone(segmenter, drawn, cbct.header.identity.patient_id)
     elif synthetic:  # a structure set cannot be empty, and a dose calculation needs the outline
         preprocessed = PreprocessedCbct.of(synthetic.volume, torch.device("cpu"))
@@ -196,14 +202,15 @@ def contour_without_plan(
 
 
 def plan_guided_ct(aligned: Aligned) -> Volume:
+    """Return the deformed planning CT, with the day's gas and outline."""
     plan, scan = aligned.plan, aligned.cbct.volume
     return plan_guided.synthesise(
         scan, aligned.preprocessed, plan.ct.volume, plan.preprocessed.grid, aligned.deformation, aligned.changes
     )
 
 
-def _shown(segmenter: Segmenter, cbct: CtSeries, synthetic: Synthetic | None) -> Volume:
-    """A cycleGAN's image, to a network that has seen CTs. The plan-guided one would only show it the plan again."""
+def _network_input(segmenter: Segmenter, cbct: CtSeries, synthetic: Synthetic | None) -> Volume:
+    """A network that has seen CTs gets a cycleGAN's image. The plan-guided one would only show it the plan again."""
     return synthetic.learnt if synthetic and synthetic.learnt and segmenter.takes_synthesis else cbct.volume
 
 

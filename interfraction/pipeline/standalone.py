@@ -16,7 +16,7 @@ from interfraction.formats.folders import Folder
 from interfraction.formats.layout import REPORT, RTSTRUCT, SCT
 from interfraction.pipeline.engines import Engine
 from interfraction.pipeline.modelled import site_of
-from interfraction.pipeline.outputs import write_result, write_without_plan
+from interfraction.pipeline.outputs import write_contours, write_rest, write_without_plan
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.pipeline.stages import PLAN_ONLY, align, contour, contour_without_plan, synthesise
 from interfraction.pipeline.synthetic import by_cyclegan
@@ -56,16 +56,17 @@ def contour_folder(
     contoured = contour(aligned, synthetic)
     announce(next(steps))
     with _replacing(out) as scratch:
-        return write_result(aligned, synthetic, contoured, scratch, plan_dose=plan_dose)
+        report = write_contours(aligned, contoured, scratch) | {"plan_dose": plan_dose}
+        return write_rest(aligned, synthetic, contoured, report, scratch)
 
 
 def contour_by_model(
     cbct_path: Path, out: Path, protocols: Sequence[Protocol], engine: Engine, trust_site: bool = False
 ) -> dict[str, Any]:
-    """Write what the networks can make with no plan. With `trust_site`, the scan's word for its site is not read."""
+    """Write what the networks can make with no plan. With `trust_site`, Body Part Examined is not checked."""
     _require_free(out)
     if engine.priors:
-        raise InputError("A personal model works with its patient's plan; give --plan.")
+        raise InputError("A patient-specific model works with its patient's plan; give --plan.")
     model, cbct, synthetic = engine.segmenter or engine.synthesiser, Folder.read(cbct_path).series(), None
     assert model
     if not trust_site and (named := site_of(cbct, protocols)):
@@ -83,7 +84,7 @@ def contour_by_model(
 
 @contextmanager
 def _replacing(out: Path) -> Iterator[Path]:
-    """Yields a folder whose files then take the place of an earlier result."""
+    """Yield a folder whose files then take the place of an earlier result."""
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
         yield Path(scratch)

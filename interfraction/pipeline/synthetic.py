@@ -23,6 +23,8 @@ CUT_SHARE = 0.02  # of the field's wall that the patient touches
 
 @dataclass(frozen=True, eq=False)
 class Synthetic:
+    """This is a synthetic CT, with how it was made and the findings about it."""
+
     volume: Volume
     method: str  # PLAN_GUIDED, or a cycleGAN's label
     fidelity: Fidelity
@@ -32,17 +34,20 @@ class Synthetic:
 
     @property
     def derivation(self) -> str:
+        """Return the DICOM Derivation Description of the series."""
         if self.learnt:
             return f"Cone-beam CT converted by the network {self.method}"
         return "Planning CT deformed to a cone-beam CT, with that scan's gas and outline"
 
     @property
     def report(self) -> dict[str, Any]:
+        """Return the `synthesis` section of report.json."""
         against_plan = self.against_plan and asdict(self.against_plan)
         return {"method": self.method, **asdict(self.fidelity), "against_plan": against_plan}
 
 
 def by_plan(guided: Volume, preprocessed: PreprocessedCbct) -> Synthetic:
+    """Check the plan-guided synthetic CT against its CBCT."""
     found = fidelity(regrid(guided, preprocessed.grid, preprocessed.hu.device), preprocessed)
     return Synthetic(guided, PLAN_GUIDED, found, judge_fidelity(found))
 
@@ -50,7 +55,7 @@ def by_plan(guided: Volume, preprocessed: PreprocessedCbct) -> Synthetic:
 def by_cyclegan(
     synthesiser: Synthesiser, cbct: Volume, preprocessed: PreprocessedCbct, patient_id: str, guided: Volume | None
 ) -> Synthetic:
-    """Beyond the field of view the plan-guided image fills in, if there is one."""
+    """Convert a CBCT with a cycleGAN, and check it. Beyond the field of view, any plan-guided image fills in."""
     learnt, device = synthesiser.synthesise(cbct, preprocessed.field_of_view), preprocessed.hu.device
     made = regrid(learnt, preprocessed.grid, device)
     found = fidelity(made, preprocessed)
@@ -78,7 +83,7 @@ def _filled_in(learnt: Volume, guided: Volume, field: FieldOfView, device: torch
 
 
 def _is_cut(preprocessed: PreprocessedCbct) -> bool:
-    """At the side, in the middle half of the slices."""
+    """Say whether the patient touches the side of the field of view, in the middle half of the slices."""
     quarter = preprocessed.grid.shape[0] // 4
     depth_mm, body = preprocessed.depth_mm[quarter:-quarter], preprocessed.body[quarter:-quarter]
     touching_mm2 = float((body & (depth_mm < 6)).sum()) * preprocessed.grid.voxel_cc * 1000 / 6

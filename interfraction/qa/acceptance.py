@@ -1,4 +1,4 @@
-"""Whether a candidate model may be proposed: shown no worse on every measure, and better on one."""
+"""The acceptance test of a candidate model: it must be shown no worse on every measure, and better on one."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ WORTHWHILE = 0.25  # of a measure's margin: the least mean gain that counts as b
 
 @dataclass(frozen=True)
 class Gain:
-    """The candidate's score less that of the engine in use, on one scan. More is better."""
+    """A gain is the candidate's score less that of the engine in use, on one scan. More is better."""
 
     patient: str
     measure: str
@@ -23,6 +23,8 @@ class Gain:
 
 @dataclass(frozen=True)
 class JudgedMeasure:
+    """This is the outcome of the non-inferiority test on one measure."""
+
     measure: str
     patients: int
     fair: bool  # it rests on fair scans alone
@@ -34,6 +36,8 @@ class JudgedMeasure:
 
 @dataclass(frozen=True)
 class Acceptance:
+    """This says whether a candidate passed its acceptance test, and why."""
+
     passed: bool
     reason: str
     measures: tuple[JudgedMeasure, ...]
@@ -42,7 +46,7 @@ class Acceptance:
 def judge_candidate(
     gains: Sequence[Gain], margins: Mapping[str, float], required: Sequence[str], least_patients: int
 ) -> Acceptance:
-    """A patient counts once, by the mean of their scans.
+    """Test a candidate's gains against each measure's margin. A patient counts once, by the mean of their scans.
 
     Where too few patients have fair scans, the others can show that a candidate is not inferior, since they count
     against it, but never that it is better. A measure beyond `required` may rest on too few, if it does not look worse.
@@ -60,7 +64,7 @@ def judge_candidate(
         elif not lower > -margin:
             outcome = "not shown"
         else:
-            # Any one measure would do, so the chance of a false gain is shared out among them.
+            # Any one measure would do, so the risk of a false gain is shared out among them.
             is_better = is_fair and mean >= WORTHWHILE * margin and _lower_bound(means, ALPHA / len(margins)) > 0
             outcome = "better" if is_better else "not inferior"
         measures.append(JudgedMeasure(measure, len(means), is_fair, mean, lower, margin, outcome))

@@ -23,7 +23,7 @@ class Agreement:
 
 
 def bland_altman(automatic_cc: ArrayLike, reviewed_cc: ArrayLike, percent: bool = False) -> Agreement:
-    """Agreement in cc, or in percent of the reviewed volume."""
+    """Return the agreement of paired volumes, in cc or in percent of the reviewed volume."""
     automatic, reviewed = np.asarray(automatic_cc, float), np.asarray(reviewed_cc, float)
     if not automatic.size or automatic.shape != reviewed.shape or not np.isfinite([automatic, reviewed]).all():
         raise InputError("Bland-Altman analysis needs at least one pair of volumes, with both of each pair known.")

@@ -16,13 +16,15 @@ STEP_MM, HALF_PROFILE, LONGEST_SHIFT = 1.0, 5, 8  # the last two in steps
 
 @dataclass(frozen=True)
 class ImageMetrics:
+    """These metrics say how closely an image's HU follow those of a reference."""
+
     mae_hu: float
     psnr_db: float
     ssim: float
 
 
 def image_metrics(hu: Array, reference_hu: Array, region: Array) -> ImageMetrics:
-    """Within a region, on one grid."""
+    """Compare two images on one grid, within a region."""
     ours, theirs = (array.astype(np.float32).clip(AIR_HU, HIGHEST_HU) - AIR_HU for array in (hu, reference_hu))
     errors, span = (ours - theirs)[region], HIGHEST_HU - AIR_HU
     _, local = structural_similarity(ours, theirs, data_range=span, full=True)
@@ -32,14 +34,14 @@ def image_metrics(hu: Array, reference_hu: Array, region: Array) -> ImageMetrics
 
 @dataclass(frozen=True, eq=False)
 class Edges:
-    """Points on the edges of an image, as (3, n) in LPS."""
+    """These are points on the edges of an image and their normals, as (3, n) in LPS."""
 
     points_mm: Tensor
     normals: Tensor
 
     @classmethod
     def of(cls, values: Tensor, grid: Grid, region: Tensor, least_per_mm: float, most: int = 20_000) -> "Edges":
-        """The voxels of a region where the values climb steeply."""
+        """Find up to `most` voxels of a region where the values climb steeply."""
         smooth, device = blur(values, grid, 2.0), values.device
         to_lps = tensor(np.linalg.inv(grid.affine[:3, :3]).T, device)
         slopes = torch.einsum("ij,jzyx->izyx", to_lps, torch.stack(torch.gradient(smooth, dim=(2, 1, 0))))
@@ -50,7 +52,7 @@ class Edges:
         return cls(points_mm, torch.nn.functional.normalize(slopes[:, z, y, x], dim=0))
 
     def shifts_mm(self, first: Tensor, second: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-        """How far along its normal each edge of `first` lies in `second`, and how well the two correlate there."""
+        """Return how far along its normal each edge of `first` lies in `second`, and their correlation there."""
         reach, device = HALF_PROFILE + LONGEST_SHIFT, first.device
         along_mm = torch.arange(-reach, reach + 1, device=device) * STEP_MM
         to_unit = tensor(to_unit_cube(grid), device)

@@ -12,7 +12,7 @@ from interfraction.imaging.structures import Structure
 
 @dataclass(frozen=True)
 class Comparison:
-    """A structure against a reference. Distances are None if either covers no voxel centre."""
+    """This compares a structure with a reference. Distances are None if either covers no voxel centre."""
 
     volume_cc: float
     reference_volume_cc: float
@@ -27,7 +27,7 @@ class Comparison:
 
 
 def volume_and_centroid(structure: Structure, grid: Grid) -> tuple[float, Array]:
-    """Volume in cc and centroid in mm, from partial voxels, so that they hardly depend on the grid."""
+    """Return the volume in cc and centroid in mm, from partial voxels, so that they hardly depend on the grid."""
     span_mm = np.ptp(np.concatenate(structure.contours), axis=0)[:2].max()
     grid = grid.with_spacing((*np.maximum(grid.spacing_mm[:2], span_mm / 100), grid.spacing_mm[2]))
     occupancy = occupancy_of(structure, grid)
@@ -40,7 +40,7 @@ def volume_and_centroid(structure: Structure, grid: Grid) -> tuple[float, Array]
 
 
 def compare(structure: Structure, reference: Structure, grid: Grid) -> Comparison:
-    """Overlap is counted, and surfaces are found, at the voxel centres of `grid`."""
+    """Compare a structure with a reference. Overlap and surfaces are taken at the voxel centres of `grid`."""
     (volume_cc, centroid), (reference_cc, reference_centroid) = (
         volume_and_centroid(item, grid) for item in (structure, reference)
     )
@@ -57,14 +57,14 @@ def compare(structure: Structure, reference: Structure, grid: Grid) -> Compariso
 
 
 def overlap(a: Volume, b: Volume) -> tuple[float | None, float | None]:
-    """Dice and Jaccard of two masks on one lattice."""
+    """Return the Dice and Jaccard indices of two masks on one lattice, or None if both are empty."""
     total = int(np.count_nonzero(a.array)) + int(np.count_nonzero(b.array))
     common = int(np.count_nonzero(a.array & b.on(a.grid)))
     return (2 * common / total, common / (total - common)) if total else (None, None)
 
 
 def _surface_mm(mask: Volume) -> Array:
-    """The centres of the voxels that have a face to the outside. The mask has an empty rim."""
+    """Return the centres of the voxels that have a face to the outside. The mask has an empty rim."""
     inside = mask.array
     surface = inside[1:-1, 1:-1, 1:-1] & ~(
         (inside[:-2, 1:-1, 1:-1] & inside[2:, 1:-1, 1:-1])

@@ -18,13 +18,15 @@ Z = 1.96
 
 @dataclass(frozen=True)
 class Estimate:
+    """An estimate is a value with its confidence interval."""
+
     value: float
     interval: tuple[float, float] | None = None  # 95%; it takes two patients
 
 
 @dataclass(frozen=True, eq=False)
 class RepeatedAgreement:
-    """Each patient weighs the same, however many scans they gave."""
+    """In this agreement each patient weighs the same, however many scans they gave."""
 
     means_cc: Array
     differences: Array
@@ -37,6 +39,7 @@ class RepeatedAgreement:
 def repeated_agreement(
     automatic_cc: ArrayLike, reviewed_cc: ArrayLike, patients: ArrayLike, percent: bool = False
 ) -> RepeatedAgreement:
+    """Return the agreement of paired volumes, where `patients` says whose scan each pair is from."""
     plain = bland_altman(automatic_cc, reviewed_cc, percent)
     _, whose, counts = np.unique(np.asarray(patients), return_inverse=True, return_counts=True)
     means, sizes = (np.bincount(whose, values) / counts for values in (plain.differences, np.abs(plain.differences)))

@@ -12,6 +12,8 @@ from statsmodels.regression.mixed_linear_model import MixedLM
 
 @dataclass(frozen=True)
 class Contrast:
+    """A contrast is the difference between the mean scores of two methods."""
+
     first: str
     second: str
     difference: float  # first minus second
@@ -20,18 +22,20 @@ class Contrast:
 
 @dataclass(frozen=True)
 class MethodEffect:
+    """This says whether the methods differ at all, and how each pair of them does."""
+
     p_value: float  # that all methods are alike
     contrasts: tuple[Contrast, ...]
 
 
 def paired_p_value(first: "pd.Series[float]", second: "pd.Series[float]") -> float | None:
-    """Of a two-sided paired t-test, over the labels that both have a value for. None if they cannot show a spread."""
+    """Return p of a two-sided paired t-test over the labels that both have, or None if there is no spread."""
     differences = (first - second).dropna()
     return float(stats.ttest_1samp(differences, 0).pvalue) if differences.std() > 1e-12 else None
 
 
 def compare_methods(scores: pd.DataFrame) -> MethodEffect | None:
-    """A mixed model of `value`, with `method` fixed and a random intercept for each `patient`. None if too few.
+    """Fit a mixed model of `value`, with `method` fixed and a random intercept for each `patient`, if there are enough.
 
     Scans of one patient are averaged first: they share anatomy, so counting each would overstate the evidence.
     """

@@ -1,6 +1,6 @@
-"""Whether a deformation can be believed."""
+"""Removing the folds of a deformation, and checking that it is plausible."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import torch
 from torch import Tensor
@@ -19,11 +19,17 @@ LARGEST_DISPLACEMENT_MM = 60.0
 
 @dataclass(frozen=True)
 class Quality:
-    similarity: float  # of the scan's detail and the deformed plan's
+    """These figures say whether a registration has succeeded."""
+
+    similarity: float  # of the high-pass images of the scan and the deformed plan
     jacobian_min: float
     jacobian_max: float
-    mended_share: float  # of the imaged body, where the field folded and was smoothed
+    folded_fraction: float  # of the imaged body, where the field folded and was smoothed
     largest_displacement_mm: float
+
+    def as_json(self) -> dict[str, float]:
+        """Return the figures under their keys in `report.json`."""
+        return {"mended_share" if key == "folded_fraction" else key: value for key, value in asdict(self).items()}
 
 
 def unfold(deformation: Deformation) -> tuple[Deformation, Tensor]:
@@ -34,9 +40,8 @@ def unfold(deformation: Deformation) -> tuple[Deformation, Tensor]:
         if jacobian.min() >= LEAST_JACOBIAN:
             break
         share = (2 * blur(dilate(jacobian < 2 * LEAST_JACOBIAN, grid, 4).float(), grid, 4)).clamp(max=1)
-        deformation = replace(
-            deformation, field_mm=deformation.field_mm.lerp(blur(deformation.field_mm, grid, 4), share)
-        )
+        smooth_mm = blur(deformation.field_mm, grid, 4)
+        deformation = replace(deformation, field_mm=deformation.field_mm.lerp(smooth_mm, share))
         jacobian = deformation.jacobian()
     return deformation, folded
 
@@ -44,27 +49,27 @@ def unfold(deformation: Deformation) -> tuple[Deformation, Tensor]:
 def assess(
     deformation: Deformation, folded: Tensor, cbct: PreprocessedCbct, scan: HighPassImage, ct: PreprocessedImage
 ) -> Quality:
+    """Measure a deformation within the imaged body. `folded` is what `unfold` returned."""
     imaged = resample((cbct.body & (cbct.depth_mm > 0)).float(), cbct.grid, deformation.grid) > 0.5
     jacobian = deformation.jacobian()[imaged]
     hu, body = deformation.warp(torch.stack([ct.hu, ct.body.float()]), ct.grid, scan.grid, 0)
+    deformed = HighPassImage.of(PreprocessedImage(hu, body > 0.5, scan.grid))
     return Quality(
-        similarity=similarity(
-            scan, HighPassImage.of(PreprocessedImage(hu, body > 0.5, scan.grid)), torch.eye(4).numpy()
-        ),
+        similarity=similarity(scan, deformed, torch.eye(4).numpy()),
         jacobian_min=float(jacobian.min()),
         jacobian_max=float(jacobian.max()),
-        mended_share=float(folded[imaged].float().mean()),
+        folded_fraction=float(folded[imaged].float().mean()),
         largest_displacement_mm=float(deformation.field_mm.square().sum(0)[imaged].max().sqrt()),
     )
 
 
 def judge(quality: Quality) -> list[Finding]:
-    """A finding if the registration has failed. Each test is worded so that NaN fails it."""
+    """Return a finding if the registration has failed. Each test is written so that NaN fails it."""
     faults = []
     if not quality.jacobian_min > 0:
         faults.append("the deformation folds")
-    elif not quality.mended_share <= MOST_FOLDED_FRACTION:
-        faults.append(f"the deformation folded in {quality.mended_share:.0%} of the body")
+    elif not quality.folded_fraction <= MOST_FOLDED_FRACTION:
+        faults.append(f"the deformation folded in {quality.folded_fraction:.0%} of the body")
     if not quality.similarity >= LEAST_SIMILARITY:
         faults.append(f"the images still disagree (similarity {quality.similarity:.2f})")
     if not quality.largest_displacement_mm <= LARGEST_DISPLACEMENT_MM:

@@ -1,4 +1,4 @@
-"""What the plan, placed rigidly, says of a CBCT's largest faults: truncation, and shading across the whole patient."""
+"""Shading and truncation correction of a CBCT, with the rigidly placed planning CT as the reference."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ OUTLIER, GAINS = 0.06, (0.6, 2.0)
 
 
 def with_plan_as_guide(cbct: PreprocessedCbct, ct: PreprocessedImage, rigid: Array) -> PreprocessedCbct:
-    """The scan with its broad shading removed, and a field of view that stops short of where truncation spoils it."""
+    """Return the scan without its broad shading, and with a field of view that excludes what truncation spoils."""
     grid = cbct.grid.with_spacing(FITTED_MM)
     coarse = ct.grid.with_spacing(FITTED_MM)
     stack = resample(torch.stack([ct.hu - AIR_HU, ct.body.float()]), ct.grid, coarse)
@@ -47,12 +47,10 @@ def with_plan_as_guide(cbct: PreprocessedCbct, ct: PreprocessedImage, rigid: Arr
 
 
 def _fitted(terms: Tensor, values: Tensor, where: Tensor) -> Tensor:
-    """By least squares, with outliers such as today's gas weighted down."""
+    """Fit the terms by least squares, with outliers such as today's gas weighted down."""
     design, wanted = terms[where].double(), values[where].double()
-    weights, ridge = (
-        torch.ones_like(wanted),
-        (1e-5 * len(wanted) + 1e-3) * torch.eye(design.shape[1], device=terms.device),
-    )
+    weights = torch.ones_like(wanted)
+    ridge = (1e-5 * len(wanted) + 1e-3) * torch.eye(design.shape[1], device=terms.device)
     for _ in range(5):
         factors = torch.linalg.solve(design.T * weights @ design + ridge, design.T * weights @ wanted)
         weights = 1 / (1 + ((design @ factors - wanted) / OUTLIER) ** 2)

@@ -17,11 +17,11 @@ from interfraction.registration.shading import Shading
 
 ROUGH = Level(8, 16, 30), Level(5, 12, 25), Level(3.5, 8, 30, organs_only=True)
 FINE = Level(3, 7, 20, organs_only=True)
-DETAIL = Level(3, 7, 10, step=0.25, remembered=0)
+HIGH_PASS = Level(3, 7, 10, step=0.25, remembered=0)
 RIM_MM = 4.0  # of the field of view, where the image is not used
 ORGAN_MARGIN_MM = 25.0
 GAS_BELOW_HU = -300.0
-AGREEMENT = (0.5, 0.7)  # the local correlation of the two over which that level gains its say
+AGREEMENT = (0.5, 0.7)  # the range of local correlation over which the high-pass level's weight rises from 0 to 1
 SOLID_STIFFNESS = 2.4
 GAS_WEIGHT = 8.0  # against the images, where an airless organ lies on gas
 GAS_MM = 5.0
@@ -30,7 +30,7 @@ Terms = Callable[[Grid], list[ImageTerm]]  # for a grid of control points
 
 
 class Registration:
-    """Two scans made ready to be compared, in stages between which the field can be steered."""
+    """This registers one CBCT to its plan, in stages between which contours can guide the field."""
 
     def __init__(
         self, cbct: PreprocessedCbct, planned: PlanningImages, start: Deformation, interrupt: Interrupt = str
@@ -40,6 +40,7 @@ class Registration:
         self._airless = [tissue for tissue in planned.tissues if tissue.airless]
 
     def rough(self) -> Deformation:
+        """Return the deformation after the coarse levels."""
         deformation = self.start
         for level in ROUGH:
             deformation = self.fit(deformation, level)
@@ -48,19 +49,15 @@ class Registration:
     def finish(
         self, deformation: Deformation, more: Terms = lambda _: [], free_mm: Tensor | float = 0.0
     ) -> tuple[Deformation, Tensor]:
-        """The deformation that lays the planning CT on the CBCT, and the CBCT's HU without its shading."""
+        """Run the fine levels, and return the final deformation with the CBCT's shading-corrected HU."""
         deformation = self.fit(deformation, FINE, more, free_mm)
         corrected_hu = self._shading.corrected(self.ct, deformation)
-        return _extrapolate_beyond_view(self._fit_detail(deformation, corrected_hu), self.cbct), corrected_hu
+        return _extrapolate_beyond_view(self._fit_high_pass(deformation, corrected_hu), self.cbct), corrected_hu
 
     def fit(
-        self,
-        deformation: Deformation,
-        level: Level,
-        more: Terms = lambda _: [],
-        free_mm: Tensor | float = 0.0,
+        self, deformation: Deformation, level: Level, more: Terms = lambda _: [], free_mm: Tensor | float = 0.0
     ) -> Deformation:
-        """One level on soft tissue, with any `more` terms. The part `free_mm` of the field costs no strain."""
+        """Fit one level on soft tissue, with any `more` terms. The part `free_mm` of the field costs no strain."""
         cbct, ct = self.cbct, self.ct
         grid = (self.organs if level.organs_only else cbct.grid).with_spacing(level.voxel_mm)
         control, sigma_mm = grid.with_spacing(level.control_mm), IMAGE_BLUR * level.voxel_mm
@@ -83,17 +80,20 @@ class Registration:
         return self._updated(deformation, terms, control, level, free_mm)
 
     def is_solid(self, deformation: Deformation, grid: Grid) -> Tensor:
+        """Return where, on a grid in the scan, the deformed plan has bone or a stiff organ."""
         return deformation.warp(*self._planned.stiffness, grid) > self._planned.usual_stiffness * SOLID_STIFFNESS
 
     def agreement(self, deformation: Deformation, today_hu: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
-        """The product of the two scans' detail, and its energy. The ratio of their sums is a correlation."""
-        fixed, coordinates, weight = self._details(deformation, today_hu, grid)
+        """Return the product of the two high-pass images, and their energy. The ratio of the sums is a correlation."""
+        fixed, coordinates, weight = self._high_pass_inputs(deformation, today_hu, grid)
         return _products(fixed, sample(self._planned.high_pass, coordinates), weight)
 
-    def _details(self, deformation: Deformation, today_hu: Tensor, grid: Grid) -> tuple[Tensor, Tensor, Tensor]:
+    def _high_pass_inputs(
+        self, deformation: Deformation, today_hu: Tensor, grid: Grid
+    ) -> tuple[Tensor, Tensor, Tensor]:
         cbct, ct, coordinates = self.cbct, self.ct, deformation.coordinates(self.ct.grid, grid)
         hu = resample(today_hu, cbct.grid, grid)
-        inner, near, depth_mm = resample(self._places, cbct.grid, grid)
+        inner, near, depth_mm = resample(self._regions, cbct.grid, grid)
         gas = (inner > 0.5) & (torch.minimum(hu, sample(ct.hu, coordinates)) < GAS_BELOW_HU)
         weight = near * ((depth_mm > 2 * RIM_MM) & ~dilate(gas, grid, 4) & _within_ends(coordinates, ct.grid))
         return high_pass_of(blur(hu, grid, 1.0), grid), coordinates, weight
@@ -103,23 +103,21 @@ class Registration:
         return (self.cbct.body & (self.cbct.hu < GAS_BELOW_HU)).float()
 
     @cached_property
-    def _places(self) -> Tensor:
+    def _regions(self) -> Tensor:
         body, grid = self.cbct.body, self.cbct.grid
         return torch.stack([erode(body, grid, (6, 6, 0)), dilate(body, grid, 4), self.cbct.depth_mm])
 
-    def _fit_detail(self, deformation: Deformation, today_hu: Tensor) -> Deformation:
-        """A last level on every edge, bone and skin too. The window of the others would shift a blurred edge."""
-        grid, moving = self.cbct.grid.with_spacing(DETAIL.voxel_mm), self._planned.high_pass
-        control, (fixed, coordinates, weight) = (
-            grid.with_spacing(DETAIL.control_mm),
-            self._details(deformation, today_hu, grid),
-        )
+    def _fit_high_pass(self, deformation: Deformation, today_hu: Tensor) -> Deformation:
+        """Fit a last level on every edge, bone and skin too. The others' HU window would shift a blurred edge."""
+        grid, moving = self.cbct.grid.with_spacing(HIGH_PASS.voxel_mm), self._planned.high_pass
+        control = grid.with_spacing(HIGH_PASS.control_mm)
+        fixed, coordinates, weight = self._high_pass_inputs(deformation, today_hu, grid)
         # Bowel contents and streaks have no counterpart in the plan, and would be matched all the same.
         common, energy = blur(torch.stack(_products(fixed, sample(moving, coordinates), weight)), grid, 10)
         weight *= ((common / (energy + 1) - AGREEMENT[0]) / (AGREEMENT[1] - AGREEMENT[0])).clamp(0, 1)
         to_moving = to_unit_cube(self.ct.grid) @ deformation.rigid
         images = ImageTerm(fixed, moving, weight, coordinates, to_moving, grid, control, has_mean=False)
-        return self._updated(deformation, [images], control, DETAIL)
+        return self._updated(deformation, [images], control, HIGH_PASS)
 
     def _updated(
         self,
@@ -144,7 +142,7 @@ def _within_ends(coordinates: Tensor, ct: Grid) -> Tensor:
 
 
 def _spread(update_mm: Tensor, control: Grid, grid: Grid, fade: bool) -> Tensor:
-    """An update on the field's grid. One that covers only the organs fades out around them, leaving no step."""
+    """Resample an update onto the field's grid. One that covers only the organs fades out, leaving no step."""
     spread = resample(update_mm, control, grid)
     if not fade:
         return spread

@@ -8,13 +8,15 @@ from interfraction.imaging.grid import Array
 from interfraction.qa.findings import Finding, Message
 from interfraction.registration.rigid import HighPassImage, distance_mm, find_alignment, similarity
 
-# Similarity of bone and soft-tissue detail at the best rigid alignment; docs/engine.md has the measured range.
+# Similarity of the high-pass images at the best rigid alignment; docs/engine.md has the measured range.
 UNRELATED, DOUBTFUL, CONVINCING = 0.25, 0.35, 0.6
 # A match on fiducials or soft tissue leaves the bones apart, but not by more than the second distance.
 NOTABLE_MM, IMPOSSIBLE_MM = 10.0, 35.0
 
 
 class MatchSource(StrEnum):
+    """A match comes from a REG object, from a shared frame of reference, or from the images alone."""
+
     REG = "reg"
     FRAME = "frame"
     IMAGES = "images"
@@ -22,6 +24,8 @@ class MatchSource(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Match:
+    """A match places the scan rigidly in the plan. Changes of anatomy are measured against it."""
+
     matrix: Array  # from the scan into the plan
     source: MatchSource
     similarity: float

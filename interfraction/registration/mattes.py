@@ -15,7 +15,7 @@ LEVER_MM = 100.0  # so that a unit of turn moves the anatomy about as far as a u
 
 
 def mattes_rigid(cbct: PreprocessedCbct, ct: PreprocessedImage, start: Array) -> Array:
-    """The matrix from the scan into the plan, by L-BFGS from `start`, first on blurred images."""
+    """Find the matrix from the scan into the plan by L-BFGS from `start`, first on blurred images."""
     device, index = cbct.hu.device, (cbct.body & (cbct.depth_mm > 4)).nonzero()
     index = index[torch.as_tensor(np.random.default_rng(0).integers(len(index), size=POINTS), device=device)]
     points = tensor((cbct.grid.moved(start)).to_mm(index.flip(1).cpu().numpy()), device)
@@ -43,7 +43,7 @@ def mattes_rigid(cbct: PreprocessedCbct, ct: PreprocessedImage, start: Array) ->
 
 
 def mutual_information(fixed_bins: Tensor, moving_bins: Tensor, weights: Tensor) -> Tensor:
-    """From a joint histogram with a box window for the fixed image and a cubic B-spline for the moving one."""
+    """Estimate mutual information with a box window for the fixed image and a cubic B-spline for the moving one."""
     cells = moving_bins.detach().floor()[:, None] + torch.arange(-1, 3, device=moving_bins.device)
     apart = (cells - moving_bins[:, None]).abs()
     spline = ((2 - apart) ** 3 - 4 * (1 - apart).clamp(min=0) ** 3) / 6 * weights[:, None]

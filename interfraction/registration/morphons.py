@@ -24,6 +24,7 @@ DIRECTIONS = np.array([np.roll((0, sign, _GOLDEN), k) for k in range(3) for sign
 
 
 def morphons(cbct: PreprocessedCbct, ct: PreprocessedImage, start: Deformation) -> Deformation:
+    """Return the deformation that matches the local phase of the two images, found coarse to fine from `start`."""
     deformation, device = start, cbct.hu.device
     directions = tensor(DIRECTIONS, device)
     for voxel_mm, iterations in SCALES:
@@ -49,15 +50,15 @@ def morphons(cbct: PreprocessedCbct, ct: PreprocessedImage, start: Deformation) 
             step = Deformation.of_velocity(torch.einsum("ij,zyxj->izyx", to_mm, steps), grid)
             composed = step.field_mm + step.warp(flow.field_mm, grid, grid)
             # Normalised convolution: where the images say little, the field follows its neighbours.
-            trust = weights.sum(0) + 0.01 * weights.mean()
-            total = blur(torch.cat([composed * trust, trust[None]]), grid, FIELD_SIGMA * voxel_mm)
+            support = weights.sum(0) + 0.01 * weights.mean()
+            total = blur(torch.cat([composed * support, support[None]]), grid, FIELD_SIGMA * voxel_mm)
             flow = Deformation(start.rigid, total[:3] / total[3], grid)
         deformation = flow
     return Deformation(start.rigid, resample(deformation.field_mm, deformation.grid, start.grid), start.grid)
 
 
 def _quadrature_filters(grid: Grid, device: torch.device) -> Tensor:
-    """Log-normal along the radius and squared cosine about each direction, on one side of the origin only."""
+    """Return filters that are log-normal in radius and squared cosine about each direction, on one side only."""
     z, y, x = (2 * torch.pi * torch.fft.fftfreq(next_fast_len(n + 8), device=device) for n in grid.shape)
     waves = torch.stack(torch.broadcast_tensors(x, y[:, None], z[:, None, None]))
     radius = waves.square().sum(0).sqrt().clamp(min=1e-6)

@@ -35,6 +35,8 @@ FIELD_BLUR = 1.0  # in control spacings
 
 @dataclass(frozen=True)
 class Level:
+    """A level sets the resolution and the number of steps of one stage of a registration."""
+
     voxel_mm: float
     control_mm: float
     steps: int
@@ -44,7 +46,7 @@ class Level:
 
 
 class ImageTerm:
-    """The gradient of the image loss with respect to an update of the field at the control points."""
+    """This term of the loss compares a fixed image with a warped moving one."""
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class ImageTerm:
         self.slopes = torch.zeros(3, *grid.shape, device=device)
 
     def gradient(self, update_mm: Tensor) -> Tensor:
+        """Return the gradient of the term with respect to an update of the field at the control points."""
         steps = along_axes(torch.einsum("ij,jzyx->izyx", self.to_moving, update_mm), self.up)
         warped = sample(self.moving, steps.add_(self.coordinates))
         difference = self._high_pass(warped - self.fixed).div_(OUTLIER_HU)
@@ -87,7 +90,7 @@ class ImageTerm:
 def shape_term(
     occupancy: Tensor, source: Grid, wanted: Tensor, weight: Tensor, deformation: Deformation, grid: Grid, control: Grid
 ) -> ImageTerm:
-    """Draws a planned structure to where it is `wanted`, which is as blurred as SHAPE_BLUR_MM."""
+    """Return a term that pulls a planned structure to where it is `wanted`, which is as blurred as SHAPE_BLUR_MM."""
     padded = source.with_spacing(SHAPE_BLUR_MM)
     padded = padded.around(padded.corners_mm, 4 * SHAPE_BLUR_MM)
     moving = SHAPE_HU * blur(resample(occupancy, source, padded, 0), padded, SHAPE_BLUR_MM)
@@ -96,6 +99,7 @@ def shape_term(
 
 
 def optimise(terms: list[ImageTerm], so_far_mm: Tensor, stiffness: Tensor, control: Grid, level: Level) -> Tensor:
+    """Return the update at the control points that minimises the terms and the penalties on strain and volume."""
     sigma_mm = FIELD_BLUR * level.control_mm
     between = [_pairs(stiffness, axis).mean(0) * STRETCHING for axis in (-3, -2, -1)]
     solid = (stiffness - stiffness.median()).clamp(min=0) * SWELLING

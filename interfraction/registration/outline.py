@@ -14,7 +14,7 @@ DIRECTIONS, PATCH = 72, 5  # a patch of 5 by 5 rays is 25 degrees wide and 25 mm
 def outline_change_mm(
     scan: PreprocessedCbct, plan: PreprocessedImage, scan_to_plan: Array, centre_mm: Array
 ) -> float | None:
-    """The largest change of a patch of skin along rays from the target's axis. None if no skin is in view."""
+    """Return the largest change of a patch of skin along rays from the target's axis, or None if none is imaged."""
     angles = np.linspace(0, 2 * np.pi, DIRECTIONS, endpoint=False)
     rays = np.column_stack([np.cos(angles), np.sin(angles), 0 * angles])[:, None] * np.arange(0.5, REACH_MM)[:, None]
     heights = np.arange(-HALF_LENGTH_MM, HALF_LENGTH_MM + 1, 5.0)

@@ -18,17 +18,21 @@ CBCT_SKIN_HU = -550.0
 
 @dataclass(frozen=True, eq=False)
 class PreprocessedImage:
+    """This is a CT or CBCT at the registration's resolution, with the mask of the patient's body."""
+
     hu: Tensor
     body: Tensor
     grid: Grid
 
     def cropped(self, window: Grid) -> "PreprocessedImage":
+        """Return the part that a window of the same lattice covers."""
         window = self.grid.overlap(window)
         part = self.grid.slices_of(window)
         return PreprocessedImage(self.hu[part].contiguous(), self.body[part].contiguous(), window)
 
     @classmethod
     def of_planning_ct(cls, ct: Volume, device: torch.device, voxel_mm: float = PREPROCESSED_MM) -> "PreprocessedImage":
+        """Resample a planning CT and crop it to the patient. Refuses one that shows none."""
         hu, grid = _shrunk(ct, device, voxel_mm)
         body = body_of(hu > -450, grid)
         if not body.any():
@@ -38,7 +42,7 @@ class PreprocessedImage:
 
 @dataclass(frozen=True, eq=False)
 class PreprocessedCbct(PreprocessedImage):
-    """`hu` is scaled so that soft tissue reads about right on average; its shading is still there."""
+    """A CBCT's `hu` is also normalised, so that soft tissue reads about right on average. Its shading remains."""
 
     field_of_view: FieldOfView
     depth_mm: Tensor  # within the field of view
@@ -46,6 +50,7 @@ class PreprocessedCbct(PreprocessedImage):
 
     @classmethod
     def of(cls, cbct: Volume, device: torch.device) -> Self:
+        """Resample and normalise a CBCT, and crop it to the patient. Refuses one that shows none."""
         hu, grid = _shrunk(cbct, device)
         field_of_view = find_field_of_view(cbct)
         hu = normalised(hu, reading_hu := tissue_hu(hu))

@@ -21,6 +21,8 @@ MOST_POINTS, COARSE_POINTS, MOST_STEPS = 40_000, 10_000, 15
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
+    """This is the best rigid alignment that the images show, with its score."""
+
     matrix: Array  # from the scan into the plan
     similarity: float
     runner_up: float = 0.0  # the similarity of the best alignment elsewhere
@@ -28,7 +30,7 @@ class Alignment:
 
 @dataclass(frozen=True, eq=False)
 class HighPassImage:
-    """Bone and soft-tissue edges, free of shading, gas and the outline, which all change from day to day."""
+    """This shows bone and soft-tissue edges, free of shading, gas and the outline, which change from day to day."""
 
     values: Tensor
     weight: Tensor
@@ -36,6 +38,7 @@ class HighPassImage:
 
     @classmethod
     def of(cls, scan: PreprocessedImage) -> Self:
+        """Filter the tissue inside the body, and for a CBCT inside the field of view."""
         grid = scan.grid.with_spacing(FINE_MM)
         usable = erode(scan.body, scan.grid, (4, 4, 0))
         if isinstance(scan, PreprocessedCbct):
@@ -46,18 +49,19 @@ class HighPassImage:
         return cls(blur((hu - total / (count + 1e-4)).clamp(-150, 500) * weight, grid, 1.5), weight, grid)
 
     def coarse(self, grid: Grid) -> "HighPassImage":
+        """Return a blurred copy on a coarser grid."""
         values, weight = resample(blur(torch.stack([self.values, self.weight]), self.grid, 3), self.grid, grid, 0)
         return HighPassImage(values, (weight > 0.5).float(), grid)
 
     def points(self, most: int = MOST_POINTS) -> tuple[Tensor, Tensor]:
-        """An even sample of the usable voxels: their positions in mm, and their values."""
+        """Return the positions in mm, and the values, of an even sample of the usable voxels."""
         index = self.weight.nonzero()
         index = index[torch.linspace(0, len(index) - 1, min(len(index), most), device=index.device).long()]
         return _moved(self.grid.affine, index.flip(1).float()), self.values[index.unbind(1)]
 
 
 def similarity(scan: HighPassImage, plan: HighPassImage, matrix: Array) -> float:
-    """The correlation of the two scans' detail where they overlap: about 0 if they are unrelated."""
+    """Return the correlation of two high-pass images where they overlap. It is about 0 if they are unrelated."""
     points, fixed = scan.points()
     moving, overlap = sample(
         torch.stack([plan.values, plan.weight]), _moved(to_unit_cube(plan.grid) @ matrix, points).T, 0
@@ -84,12 +88,12 @@ def find_alignment(scan: HighPassImage, plan: HighPassImage) -> Alignment:
 
 
 def distance_mm(a: Array, b: Array, grid: Grid) -> float:
-    """How far apart two alignments put the centre of a scan."""
+    """Return how far apart two alignments put the centre of a scan."""
     return float(np.linalg.norm(transform_points(a, grid.centre_mm) - transform_points(b, grid.centre_mm)))
 
 
 def refine(scan: HighPassImage, plan: HighPassImage, matrix: Array, most_points: int = MOST_POINTS) -> Array:
-    """Gauss-Newton on the difference in detail, with outliers weighted down."""
+    """Refine an alignment by Gauss-Newton steps on the high-pass images, with outliers weighted down."""
     points, fixed = scan.points(most_points)
     per_index = torch.stack(torch.gradient(plan.values, dim=(2, 1, 0)))
     to_mm = tensor(np.linalg.inv(plan.grid.affine[:3, :3]), fixed.device)

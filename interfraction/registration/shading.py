@@ -14,7 +14,7 @@ LARGEST_STRETCH = 1.7
 
 
 class Shading:
-    """The smooth gain that makes the CBCT's soft tissue as bright as the CT's, refined as the two come into line."""
+    """This estimates the smooth gain that makes the CBCT's soft tissue as bright as the CT's. Each call refines it."""
 
     def __init__(self, cbct: PreprocessedCbct, smoothing_mm: float = 15.0) -> None:
         self._cbct, self._smoothing_mm = cbct, smoothing_mm
@@ -25,7 +25,7 @@ class Shading:
         self._gain: Tensor | None = None
 
     def corrected(self, ct: PreprocessedImage, deformation: Deformation) -> Tensor:
-        """The CBCT's HU, on its working grid."""
+        """Return the corrected HU on the preprocessed CBCT's grid."""
         return self._corrected(ct, deformation, self._cbct.grid)
 
     def _corrected(self, ct: PreprocessedImage, deformation: Deformation, part: Grid) -> Tensor:
@@ -50,6 +50,6 @@ class Shading:
         return density.mul_(resample(gain, self._grid, part)).add_(AIR_HU)
 
     def matched(self, ct: PreprocessedImage, deformation: Deformation, part: Grid) -> Tensor:
-        """As `corrected`, with no more contrast than the CT. A gain that makes up for an offset stretches it."""
+        """Return a part of the corrected HU with no more contrast than the CT, since a gain can stretch it."""
         hu = self._corrected(ct, deformation, part)
         return torch.lerp(resample(self._mean_hu, self._grid, part), hu, 1 / self._stretch)

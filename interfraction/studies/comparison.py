@@ -1,6 +1,5 @@
 """The studies of Dai et al.: a cycleGAN cross-validated by patient, and four ways to contour behind it."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
@@ -12,13 +11,14 @@ from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.grid import Volume
 from interfraction.imaging.resample import regrid
 from interfraction.learning.cohort import ContouredScan, Paired, key_of
-from interfraction.learning.fitting import Options, Progress, fit, part_of
+from interfraction.learning.fitting import Options, fit, part_of
 from interfraction.learning.fitting_cyclegan import fit_cyclegan
 from interfraction.learning.pairing import aligned_pair
-from interfraction.learning.scoring import Contours, Row, by_network, kept, score_contours
+from interfraction.learning.scoring import Contours, Row, by_network, cached_json, score_contours
 from interfraction.pipeline.stages import plan_guided_ct
 from interfraction.qa.image_quality import image_metrics
 from interfraction.segmentation.segmenter import Segmenter
+from interfraction.studies.running import StudyRun, row_labels
 from interfraction.synthesis.cyclegan import KIND, Synthesiser
 from interfraction.synthesis.fidelity import RIM_MM, fidelity
 from interfraction.training.bundles import read_bundle
@@ -34,6 +34,8 @@ METHODS = {
 
 @dataclass(frozen=True, eq=False)
 class MethodComparison:
+    """This holds the scores of a comparison of methods, over all its folds."""
+
     images: list[Row] = field(default_factory=list)  # one for each test pair and image
     slices: list[Row] = field(default_factory=list)  # through the first test pair of each fold
     scores: list[Row] = field(default_factory=list)  # one for each method, test scan and organ
@@ -41,19 +43,11 @@ class MethodComparison:
 
 
 def compare_by_folds(
-    pairs: Sequence[Paired],
-    contoured: Sequence[ContouredScan],
-    folds: Sequence[set[str]],
-    options: Options,
-    minutes: float | None,
-    out: Path,
-    work: Path,
-    progress: Progress,
+    pairs: Sequence[Paired], contoured: Sequence[ContouredScan], folds: Sequence[set[str]], run: StudyRun, work: Path
 ) -> MethodComparison:
-    """`folds` are the patients tested in turn. With no `contoured` CBCTs, only the cycleGAN is studied."""
-    found, total, done = MethodComparison(), len(folds) * (1 + len(METHODS) * bool(contoured)), 0
-    for folder in ("models", "scores"):
-        (out / folder).mkdir(parents=True, exist_ok=True)
+    """Test on each of `folds` of patients in turn. With no `contoured` CBCTs, only the cycleGAN is studied."""
+    found, options = MethodComparison(), run.options
+    total, done = len(folds) * (1 + len(METHODS) * bool(contoured)), 0
 
     def trained(
         train: Callable[..., object], sources: Sequence[ContouredScan | Paired], chosen: Options, doing: str
@@ -62,11 +56,9 @@ def compare_by_folds(
         if not sources:
             raise InputError(f"{doing} has no patient left to train on; give more data, or more --folds.")
         behind = chosen.synthesiser and chosen.synthesiser.label
-        settings = chosen.kind, chosen.organs, chosen.preset, chosen.steps, chosen.seed, minutes, behind
-        path = out / "models" / key_of([source.key for source in sources], settings)
-        if not path.exists():
-            deadline = time.monotonic() + 60 * minutes if minutes else None
-            train(sources, [], chosen, work, path, deadline, part_of(progress, doing, done, total))
+        settings = chosen.kind, chosen.organs, chosen.preset, chosen.steps, chosen.seed, run.minutes, behind
+        key = key_of([source.key for source in sources], settings)
+        path = run.trained(train, sources, chosen, key, work, part_of(run.progress, doing, done, total))
         done += 1
         return path
 
@@ -79,26 +71,22 @@ def compare_by_folds(
             training = [source for source in contoured if source.patient not in tested]
             path = trained(fit, training, replace(chosen, domains=("cbct",)), f"Fold {number}: {method}")
             segmenters[method] = Segmenter.of(read_bundle(path), options.device)
-        progress(f"Fold {number}: scoring", done / total)
+        run.progress(f"Fold {number}: scoring", done / total)
         for pair in (pair for pair in pairs if pair.patient in tested):
-            path = out / "scores" / f"{key_of(pair.key, synthesiser.label)}.json"
+            path = run.path("scores", f"{key_of(pair.key, synthesiser.label)}.json")
             is_first = not any(row["fold"] == number for row in found.slices)
-            result = kept(path, partial(_score_images, pair, synthesiser, options, is_first))
-            found.images.extend(_about(number, pair) | row for row in result["rows"])
-            found.slices.extend([_about(number, pair) | result["slice"]] if is_first and "slice" in result else [])
+            result = cached_json(path, partial(_score_images, pair, synthesiser, options, is_first))
+            found.images.extend(row_labels(number, pair) | row for row in result["rows"])
+            found.slices.extend([row_labels(number, pair) | result["slice"]] if is_first and "slice" in result else [])
             found.unregistered.extend([] if result["rows"] else [pair.key[:8]])
         for source in (source for source in contoured if source.patient in tested):
-            rows = _score_methods(source, segmenters, synthesiser, options, out / "scores")
-            found.scores.extend(_about(number, source) | row for row in rows)
+            rows = _score_methods(source, segmenters, synthesiser, run)
+            found.scores.extend(row_labels(number, source) | row for row in rows)
     return found
 
 
-def _about(fold: int, source: ContouredScan | Paired) -> Row:
-    return {"fold": fold, "patient": key_of(source.patient)[:8], "scan": source.key[:8]}
-
-
 def _score_images(pair: Paired, synthesiser: Synthesiser, options: Options, with_slice: bool) -> Row:
-    """Against the deformed planning CT, within the imaged body."""
+    """Score the CBCT and its synthetic CT against the deformed planning CT, within the imaged body."""
     try:
         aligned = aligned_pair(pair, options.protocol, options.device)
     except InputError:
@@ -112,15 +100,14 @@ def _score_images(pair: Paired, synthesiser: Synthesiser, options: Options, with
     rows[-1] |= asdict(fidelity(made, preprocessed))
     shown = {"CBCT": scan, "Synthetic CT": made, "Deformed plan": planned}
     planes = {name: hu[len(hu) // 2].round().int().tolist() for name, hu in shown.items()}
-    return {"rows": rows} | (
-        {"slice": {"planes": planes, "pixel_mm": preprocessed.grid.spacing_mm[0]}} if with_slice else {}
-    )
+    picture = {"slice": {"planes": planes, "pixel_mm": preprocessed.grid.spacing_mm[0]}}
+    return {"rows": rows} | (picture if with_slice else {})
 
 
 def _score_methods(
-    source: ContouredScan, segmenters: dict[str, Segmenter], synthesiser: Synthesiser, options: Options, folder: Path
+    source: ContouredScan, segmenters: dict[str, Segmenter], synthesiser: Synthesiser, run: StudyRun
 ) -> Iterator[Row]:
-    load = cache(source.load)
+    options, load = run.options, cache(source.load)
 
     @cache
     def synthetic() -> Volume:
@@ -131,6 +118,6 @@ def _score_methods(
         return by_network(segmenter, options.protocol, cbct, synthetic() if segmenter.needs_synthesis else cbct)
 
     for method, segmenter in segmenters.items():
-        path = folder / f"{key_of(source.key, segmenter.label, options.organs)}.json"
-        rows = kept(path, partial(score_contours, partial(contour, segmenter), load, options.organs))
+        path = run.path("scores", f"{key_of(source.key, segmenter.label, options.organs)}.json")
+        rows = cached_json(path, partial(score_contours, partial(contour, segmenter), load, options.organs))
         yield from ({"method": method} | row for row in rows)

@@ -13,7 +13,7 @@ ALL_ORGANS = "Mean of the organs"
 
 
 def table_one(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
-    """For each organ and method: each metric's mean and deviation, and p against the first method.
+    """Tabulate each metric's mean and deviation by organ and method, with p against the first method.
 
     A patient's scans are averaged before the paired t-test, since they share anatomy.
     """
@@ -26,17 +26,14 @@ def table_one(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
             row = {"organ": organ, "method": method, "scans": len(its), "not_found": int(its["msd_mm"].isna().sum())}
             for metric in METRICS:
                 p_value = None if method == first else paired_p_value(patients[metric][first], patients[metric][method])
-                row |= {
-                    f"{metric}_mean": its[metric].mean(),
-                    f"{metric}_std": its[metric].std(),
-                    f"{metric}_p": p_value,
-                }
+                figures = {"mean": its[metric].mean(), "std": its[metric].std(), "p": p_value}
+                row |= {f"{metric}_{kind}": value for kind, value in figures.items()}
             table.append(row)
     return pd.DataFrame(table)
 
 
 def score_tracking(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
-    """How closely each scoring method's predicted IoU follows the true one: over all contours, and within organs."""
+    """Tabulate how closely each method's predicted IoU follows the true one, overall and within organs."""
     scores, table = pd.DataFrame(rows).dropna(subset="confidence"), []
     for method, own in scores.groupby("method", sort=False):
         both = own[["confidence", "jaccard"]].astype(float)
@@ -49,7 +46,7 @@ def score_tracking(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
 
 
 def image_table(rows: Sequence[dict[str, Any]]) -> pd.DataFrame:
-    """For each image, the mean and deviation of each measure over the test pairs."""
+    """Tabulate the mean and deviation of each image metric over the test pairs, for each kind of image."""
     grouped = pd.DataFrame(rows).drop(columns=["fold", "patient", "scan"]).groupby("image", sort=False)
     table = grouped.agg(["mean", "std"])
     table.columns = [f"{measure}_{kind}" for measure, kind in table.columns]

@@ -14,6 +14,8 @@ METRICS = ("dice", "jaccard", "smbd_mm")
 
 @dataclass(frozen=True, eq=False)
 class Study:
+    """This holds the tables of a cross-validation of the U-Net."""
+
     scores: pd.DataFrame  # a row for each method, scan and organ
     overlap: pd.DataFrame  # the paper's Table 2
     volumes: pd.DataFrame  # its Table 3, for `fullest`
@@ -23,6 +25,7 @@ class Study:
 
 
 def summarise(rows: Sequence[dict[str, Any]]) -> Study:
+    """Turn the rows of a cross-validation into the paper's tables and tests."""
     scores = pd.DataFrame(rows).astype(dict.fromkeys((*METRICS, "volume_cc"), float))
     grouped = scores.groupby(["method", "organ"], sort=False)
     overlap = grouped[list(METRICS)].agg(["mean", "std"])
@@ -40,6 +43,7 @@ def summarise(rows: Sequence[dict[str, Any]]) -> Study:
 
 
 def volume_pairs(scores: pd.DataFrame, method: str) -> Any:
+    """Group by organ the scans on which a method and the truth both have a volume."""
     usable = (scores["method"] == method) & scores["volume_cc"].notna() & (scores["true_volume_cc"] > 0)
     return scores[usable].groupby("organ", sort=False)
 

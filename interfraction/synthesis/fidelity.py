@@ -27,18 +27,19 @@ INVENTED_CC, MOVED_SHARE = (15.0, 60.0), (0.05, 0.2)
 
 @dataclass(frozen=True)
 class Fidelity:
+    """These figures say how far a synthetic CT departs from the anatomy of its CBCT."""
+
     edge_shift_mm: float  # the mean, over the CBCT's edges that were found again
     moved_share: float  # of the neighbourhoods, those in which most edges moved
     invented_cc: float  # the largest piece that only one of the two shows
 
 
 def fidelity(synthetic_hu: Tensor, cbct: PreprocessedCbct) -> Fidelity:
-    """`synthetic_hu` is on the CBCT's working grid."""
+    """Compare a synthetic CT, given on the preprocessed CBCT's grid, with that CBCT."""
     grid, device = cbct.grid, cbct.hu.device
     still = Deformation.none(np.eye(4), grid.with_spacing(1000), device)
-    today = (
-        Shading(cbct, SHADING_MM).corrected(PreprocessedImage(synthetic_hu, cbct.body, grid), still).clamp_(*WINDOW_HU)
-    )
+    reference = PreprocessedImage(synthetic_hu, cbct.body, grid)
+    today = Shading(cbct, SHADING_MM).corrected(reference, still).clamp_(*WINDOW_HU)
     made, seen = synthetic_hu.clamp(*WINDOW_HU), cbct.depth_mm > RIM_MM
     edges = Edges.of(today, grid, seen & dilate(cbct.body, grid, 2), EDGE_HU_PER_MM)
     shifts_mm, correlations = edges.shifts_mm(today, made, grid)

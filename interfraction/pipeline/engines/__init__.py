@@ -73,7 +73,7 @@ def engine_of(method: str, paths: Sequence[Path], device: torch.device, hybrid: 
         else:
             segmenters.append(Segmenter.of(bundle, device))
     if max(len(segmenters), len(synthesisers), len(patient_models)) > 1:
-        raise InputError("Give one --model of each kind (personal, cohort, cycleGAN): two cannot do one job.")
+        raise InputError("Give one --model of each kind (patient-specific, site, cycleGAN): two cannot do one job.")
     segmenter, synthesiser = next(iter(segmenters), None), next(iter(synthesisers), None)
     if patient_models or (hybrid and segmenter):
         if method != DEFAULT_METHOD or (segmenter and segmenter.needs_synthesis):
@@ -105,7 +105,7 @@ def site_engines(home: Home, device: torch.device) -> dict[str, Engine]:
                 raise InputError(f"{unknown[0]!r} is not a model bundle, nor a method; the methods are {known}.")
             engines[site] = engine_of(methods[0], [home.path / part for part in bundles], device)
             if engines[site].priors:
-                raise InputError("A personal model cannot serve a whole site.")
+                raise InputError("A patient-specific model cannot serve a whole site.")
             engines[site].require_for(protocols[site], "this setting")
         except InputError as error:
             raise SettingsError(f"engines.{site}: {error}") from error
