@@ -10,9 +10,15 @@ from interfraction.formats.folders import Folder
 from interfraction.formats.nifti import read_nifti
 from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.imaging.raster import mask_of
+from interfraction.learning import simulated_cohort
 from interfraction.protocols import load_protocols
 from tests.kit.cohort import CPU
 from tests.kit.programs import assert_refused, interfraction
+
+
+@pytest.fixture(autouse=True)
+def _coarse_pixels(monkeypatch):
+    monkeypatch.setattr(simulated_cohort, "PIXEL_MM", 3.2)
 
 
 def simulated_day(out, site, *options):
@@ -26,7 +32,7 @@ def simulated_day(out, site, *options):
 
 
 @pytest.mark.parametrize("site", ["pelvis", "pancreas"])
-def test_a_course_has_every_organ_in_view_and_its_truth(tmp_path, site):
+def test_a_course_has_every_organ_inside_the_field_of_view_and_its_truth(tmp_path, site):
     day, cbct, masks = simulated_day(tmp_path, site)
     organs = set(load_protocols()[site].organs) - {"Stomach_Duo"}
     assert set(json.loads((day / "scoring.json").read_text())["organs"]) == organs

@@ -10,6 +10,7 @@ from pydicom import dcmread, dcmwrite, uid
 
 from interfraction.formats.dicom.header import VARIAN_PRIVATE_PLAN
 from interfraction.formats.folders import Folder
+from tests.kit.contouring import by_contour
 from tests.kit.objects import (
     FAR_AWAY,
     HEIGHTS,
@@ -111,10 +112,9 @@ def test_a_scan_through_mim_in_the_planning_frame_without_its_last_slices(tmp_pa
     ],
 )
 def test_the_model_and_not_the_maker_tells_a_cbct(clinic, model, state):
-    case = Case()
-    clinic.take(
-        *case.plan_objects, *cbct_series(case.ct, ManufacturerModelName=model, Manufacturer="Varian Medical Systems")
-    )
+    ct = ct_series(heights=TEN_PLANES)
+    cbct = cbct_series(ct, heights=TEN_PLANES, ManufacturerModelName=model, Manufacturer="Varian Medical Systems")
+    clinic.take(*ct, rtstruct(ct), *cbct)
     assert clinic.states() == [state]
 
 
@@ -130,7 +130,7 @@ def test_holes_however_they_are_drawn(tmp_path):
         "Xor": [contour(loop, "CLOSEDPLANAR_XOR") for loop in loops],
     }
     ct = ct_series()
-    outcome = through_every_route(Case(ct, rtstruct(ct, organ_contours(HEIGHTS) | holed)), tmp_path)
+    outcome = by_contour(Case(ct, rtstruct(ct, organ_contours(HEIGHTS) | holed)), tmp_path)
     for name in holed:
         assert outcome.report["organs"][name]["planned_volume_cc"] == pytest.approx(
             np.pi * (2.4**2 - 1.2**2) * 3, rel=0.005
@@ -169,7 +169,7 @@ def test_contours_with_no_image_references_on_other_planes_under_other_names(tmp
 def test_another_position_and_a_hip_prosthesis_are_contoured_with_findings(tmp_path):
     metal = partial(phantom_hu, extra=[((70, 4, 8), 14, 3000)])
     ct = ct_series(metal)
-    outcome = through_every_route(Case(ct, cbct=cbct_series(ct, anatomy=metal, position="FFS")), tmp_path)
+    outcome = by_contour(Case(ct, cbct=cbct_series(ct, anatomy=metal, position="FFS")), tmp_path)
     assert_right(outcome)
     assert {"metal", "patient_position"} <= set(outcome.findings)
 
@@ -199,7 +199,7 @@ def test_large_unsigned_pixels_and_a_rescale_for_each_slice_give_the_right_hu(tm
         slope, intercept = (0.5, 0.25, 1)[k % 3], -10_000 - k if k % 3 < 2 else -40_000
         stored = ((hu - intercept) / slope).astype("<u2").tobytes()
         image.update({"PixelData": stored, "RescaleSlope": slope, "RescaleIntercept": intercept})
-    assert_right(through_every_route(case, tmp_path))
+    assert_right(by_contour(case, tmp_path))
     assert (Folder.read(tmp_path / "plan").series().volume.array == expected).all()
 
 

@@ -7,17 +7,25 @@ from pynetdicom import AE, _config
 
 from interfraction.errors import InputError
 from tests.kit.clinic import contour
-from tests.kit.objects import Case, cbct_series, ct_series, encoded, rtstruct, write
+from tests.kit.objects import HEIGHTS, Case, cbct_series, ct_series, encoded, rtstruct, write
 from tests.kit.programs import storescu
+
+SHORT = HEIGHTS[14:26]
+
+
+def short_case():
+    """A fault in the headers needs few slices."""
+    ct = ct_series(heights=SHORT)
+    return Case(ct, cbct=cbct_series(ct, heights=SHORT))
 
 
 def another_patient_id(case):
-    case.cbct = cbct_series(case.ct, PatientID="SOMEBODY-ELSE")
+    case.cbct = cbct_series(case.ct, heights=SHORT, PatientID="SOMEBODY-ELSE")
     return "another patient"
 
 
 def another_name_under_the_same_id(case):
-    case.cbct = cbct_series(case.ct, PatientName="Somebody^Else")
+    case.cbct = cbct_series(case.ct, heights=SHORT, PatientName="Somebody^Else")
     return "another patient than the plan: the patient name differs"
 
 
@@ -26,17 +34,18 @@ def another_body_under_the_same_name(case):
         x, y, z = np.moveaxis(points, -1, 0)
         return np.where(np.hypot(x / 108, y / 78) < 1, 150 * np.sin(x / 5) * np.sin(y / 6) * np.sin(z / 4), -1000)
 
-    case.cbct = cbct_series(case.ct, anatomy=anatomy)
+    case.ct = ct_series()
+    case.rs, case.cbct = rtstruct(case.ct), cbct_series(case.ct, anatomy=anatomy)
     return "anatomy does not match"
 
 
 def a_missing_slice(case):
-    del case.cbct[20]
+    del case.cbct[6]
     return "Slice at z = 1.5 mm is missing"
 
 
 def a_missing_run_of_slices(case):
-    del case.cbct[20:23]
+    del case.cbct[6:9]
     return "3 slices between z = -1.5 and 10.5 mm are missing"
 
 
@@ -46,7 +55,7 @@ def a_missing_end_of_the_planning_ct(case):
 
 
 def two_slices_in_one_place(case):
-    rival = cbct_series(case.ct, SeriesInstanceUID=case.cbct[0].SeriesInstanceUID)[20]
+    rival = cbct_series(case.ct, heights=SHORT, SeriesInstanceUID=case.cbct[0].SeriesInstanceUID)[6]
     rival.PixelData = case.cbct[3].PixelData
     case.cbct.append(rival)
     return "Two different slices lie at z = 1.5 mm"
@@ -65,7 +74,7 @@ FAULTS = [
 
 @pytest.mark.parametrize("spoil", FAULTS)
 def test_contour_refuses_and_writes_nothing(spoil, tmp_path):
-    case = Case()
+    case = short_case()
     with pytest.raises(InputError, match=spoil(case)):
         contour(case, tmp_path)
     assert not (tmp_path / "out").exists()
@@ -74,7 +83,7 @@ def test_contour_refuses_and_writes_nothing(spoil, tmp_path):
 @pytest.mark.parametrize("by_network", [False, True], ids=["import", "C-STORE"])
 @pytest.mark.parametrize("spoil", FAULTS)
 def test_the_node_holds_the_scan_and_keeps_every_object(spoil, by_network, node, tmp_path):
-    case = Case()
+    case = short_case()
     cause, folder = spoil(case), write(case.plan_objects + case.scan_objects, tmp_path / "in")
     if by_network:
         storescu(node.port, folder)
@@ -97,7 +106,7 @@ def test_a_late_slice_heals_a_held_scan(clinic):
 
 @pytest.mark.parametrize("kept", [0, 60, 140, 400, 700, 5000, -1])
 def test_contour_refuses_a_slice_cut_anywhere(kept, tmp_path):
-    case = Case()
+    case = short_case()
     content = encoded(case.cbct.pop())[:kept]
     (write([], tmp_path / "cbct") / "last.dcm").write_bytes(content)
     with pytest.raises(InputError, match=r"last\.dcm: .*truncated"):
@@ -106,7 +115,7 @@ def test_contour_refuses_a_slice_cut_anywhere(kept, tmp_path):
 
 @pytest.mark.parametrize("share", [0.02, 0.3, 0.7, 0.999])
 def test_contour_refuses_a_truncated_structure_set(share, tmp_path):
-    case = Case()
+    case = short_case()
     content = encoded(case.rs)
     case.rs = content[: int(share * len(content))]
     with pytest.raises(InputError, match="truncated"):
@@ -114,10 +123,10 @@ def test_contour_refuses_a_truncated_structure_set(share, tmp_path):
 
 
 def test_a_structure_set_of_another_patient_or_frame_is_refused(tmp_path):
-    ct = ct_series()
+    ct = ct_series(heights=SHORT)
     with pytest.raises(InputError, match="another patient"):
         contour(Case(ct, rtstruct(ct, PatientID="SOMEBODY-ELSE")), tmp_path / "patient")
-    elsewhere = rtstruct(ct_series(SeriesInstanceUID=ct[0].SeriesInstanceUID))
+    elsewhere = rtstruct(ct_series(heights=SHORT, SeriesInstanceUID=ct[0].SeriesInstanceUID))
     with pytest.raises(InputError, match="another frame"):
         contour(Case(ct, elsewhere), tmp_path / "frame")
 
@@ -134,7 +143,7 @@ def store_as_it_is(node, path, monkeypatch):
 
 
 def test_the_node_refuses_a_truncated_slice_and_holds_its_scan(node, tmp_path, monkeypatch):
-    case = Case()
+    case = short_case()
     (tmp_path / "cut").write_bytes(encoded(case.cbct.pop())[:5000])
     node.take(*case.plan_objects, *case.cbct)
     status = store_as_it_is(node, tmp_path / "cut", monkeypatch)

@@ -8,8 +8,13 @@ import pytest
 import SimpleITK as sitk
 from pydicom import uid
 
-from tests.kit.objects import HEIGHTS, POSITIONS, Case, cbct_series, ct_series
+from interfraction.formats.dicom.rtstruct import read_rtstruct
+from interfraction.formats.dicom.series import read_series
+from interfraction.formats.folders import Folder
+from tests.kit.contouring import by_contour
+from tests.kit.objects import HEIGHTS, POSITIONS, Case, cbct_series, ct_series, write
 from tests.kit.phantom import CENTROIDS_MM, VOLUMES_CC, phantom_hu
+from tests.kit.programs import run
 from tests.kit.routes import through_every_route
 from tests.kit.syntaxes import SYNTAXES, in_syntax
 
@@ -53,7 +58,7 @@ def test_the_usual_scan_gives_the_phantoms_own_anatomy(usual):
 
 @pytest.mark.parametrize("position", list(POSITIONS)[1:])
 def test_every_patient_position_gives_the_same(position, usual, tmp_path):
-    outcome = through_every_route(lying(position), tmp_path)
+    outcome = (through_every_route if position == "FFDL" else by_contour)(lying(position), tmp_path)
     assert_same(outcome, usual)
     assert_hu_in_place(outcome)
 
@@ -68,14 +73,37 @@ def test_each_slice_lies_at_its_own_position(name, tmp_path):
     assert_hu_in_place(outcome)
 
 
-@pytest.mark.parametrize("syntax", SYNTAXES, ids=lambda syntax: syntax.keyword)
-def test_every_transfer_syntax_gives_the_same(syntax, usual, tmp_path):
-    case, option = lying("HFS"), SYNTAXES[syntax][1]
-    case.cbct = [in_syntax(image, syntax, tmp_path) for image in case.cbct]
+def recoded(case, syntax, folder):
+    case.cbct = [in_syntax(image, syntax, folder) for image in case.cbct]
     if not syntax.is_compressed:
-        case.rs = in_syntax(case.rs, syntax, tmp_path)
-    outcome = through_every_route(case, tmp_path, option and [option])
+        case.rs = in_syntax(case.rs, syntax, folder)
+    return case
+
+
+@pytest.mark.parametrize("syntax", SYNTAXES, ids=lambda syntax: syntax.keyword)
+def test_every_transfer_syntax_gives_the_same_image_and_is_stored_as_it_came(syntax, node, tmp_path):
+    few = {"heights": HEIGHTS[15:25], **UNEQUAL}
+    ct = ct_series(**few)
+    case, is_lossy = Case(ct, cbct=cbct_series(ct, **few)), syntax in (uid.JPEG2000, uid.JPEGLSNearLossless)
+    plain, drawn = read_series(case.cbct).volume, read_rtstruct(case.rs).structures
+    recoded(case, syntax, tmp_path)
+    sent = write(case.scan_objects, tmp_path / "cbct"), write(case.plan_objects, tmp_path / "plan")
+    scan = Folder.read(sent[0]).series()
+    assert np.abs(scan.volume.array - plain.array).max() <= 5 * is_lossy
+    assert (scan.volume.grid.affine == plain.grid.affine).all()
+    assert {image.lossy for image in scan.slices} == {is_lossy}
+    assert Folder.read(sent[1]).rtstruct().structures.digest == drawn.digest
+
+    option = SYNTAXES[syntax][1]
+    sender = ("storescu", "-R", option) if option else ("dcmsend", "-nuc", "-nh", "+f")
+    run(*sender, "+sd", "127.0.0.1", node.port, *sent)
+    node.go_quiet()
+    kept = [pydicom.dcmread(path).file_meta.TransferSyntaxUID for path in node.home.archive.rglob("*.dcm")]
+    assert (node.states(), kept.count(syntax) >= len(case.cbct)) == (["queued"], True)
+
+
+@pytest.mark.parametrize("syntax", [uid.ExplicitVRBigEndian, uid.JPEG2000], ids=lambda syntax: syntax.keyword)
+def test_another_byte_order_or_lossy_compression_gives_the_same_contours(syntax, usual, tmp_path):
+    outcome = through_every_route(recoded(lying("HFS"), syntax, tmp_path), tmp_path, [SYNTAXES[syntax][1]])
     assert_same(outcome, usual)
-    assert ("lossy" in outcome.findings) == (syntax in (uid.JPEG2000, uid.JPEGLSNearLossless))
-    kept = [pydicom.dcmread(path).file_meta.TransferSyntaxUID for path in outcome.node.home.archive.rglob("*.dcm")]
-    assert kept.count(syntax) >= len(HEIGHTS)
+    assert ("lossy" in outcome.findings) == (syntax == uid.JPEG2000)

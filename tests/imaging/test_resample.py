@@ -82,3 +82,12 @@ def test_sampling_slice_by_slice_agrees_with_torchs_own_3d_kernel(shape, outside
     assert sample(values, points, outside).numpy() == pytest.approx(
         expected[0, :, 0, 0].numpy() + (outside or 0), abs=0.02
     )
+
+
+def test_pulling_back_undoes_a_deformation():
+    grid, rigid = Grid.centred((40, 40, 40), 3), np.eye(4)
+    rigid[:3, 3] = 3, -2, 4
+    points = lattice(grid.shape, tensor(grid.affine, CPU))
+    deformation = Deformation(rigid, 0.9 * points * torch.exp(-points.square().sum(0) / 900), grid)
+    back = deformation.pull_back(deformation.warp(points, grid, grid), grid, grid)
+    assert (back - points)[:, 8:-8, 8:-8, 8:-8].abs().max() < 0.3

@@ -11,6 +11,11 @@ VOLUMES_CC = {name: 4 / 3 * np.pi * radius**3 / 1000 for name, (_, radius) in SP
 CENTROIDS_MM = {name: centre for name, (centre, _) in SPHERES.items()} | {"Rectum": (*RECTUM_AXIS, 0)}
 
 
+def cc(radius):
+    """The volume of a sphere."""
+    return 4 / 3 * np.pi * radius**3 / 1000
+
+
 def phantom_hu(points, bladder_radius=27, bones=BONES, body=(108, 78), extra=()):
     x, y, z = np.moveaxis(points, -1, 0)
 

@@ -156,7 +156,7 @@ def findings_for(deformation):
     return [finding.message for finding in judge(assess(*unfold(deformation), cbct, HighPassImage.of(cbct), ct))]
 
 
-def test_a_sound_registration_has_no_finding_and_a_small_fold_is_mended():
+def test_a_sound_registration_has_no_finding_and_a_small_fold_is_removed():
     deformation = deformed("cpu")[0]
     field = deformation.field_mm.clone()
     field[0, 20, 30, 30] += 20

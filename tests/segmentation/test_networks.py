@@ -36,15 +36,18 @@ def test_the_paper_preset_is_the_papers_network():
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
-def test_the_paper_preset_takes_a_training_step_at_full_size(tmp_path, device):
-    recipe = PRESETS["unet"]["paper"].organs
-    grid, shares = Grid.centred((128, 160, 160), recipe.design.spacing_mm), torch.zeros(3, 128, 160, 160)
+@pytest.mark.parametrize(
+    "shape", [pytest.param((32, 64, 32), id="small"), pytest.param((128, 160, 160), id="full", marks=pytest.mark.slow)]
+)
+def test_a_step_of_the_paper_preset_trains_every_layer(tmp_path, shape, device):
+    recipe, (z, y, x) = PRESETS["unet"]["paper"].organs, (side // 16 for side in shape)
+    grid, shares = Grid.centred(shape, recipe.design.spacing_mm), torch.zeros(3, *shape)
     for k in range(3):
-        shares[k, 40:80, 30 + 30 * k : 60 + 30 * k, 60:100] = 1
+        shares[k, 5 * z : 10 * z, 3 * (k + 1) * y : 3 * (k + 2) * y, 6 * x : 10 * x] = 1
     hu = shares.sum(0) * 40 - 100
-    hu[:, :10] = -1000
+    hu[:, :y] = -1000
     Case.of_tensors(hu, grid, dict(zip(ORGANS, shares, strict=True)), grid).save(tmp_path / "case")
-    recipe = replace(recipe, design=replace(recipe.design, standardised_by=(-150, 230)))
+    recipe = replace(recipe, design=replace(recipe.design, shape=shape, standardised_by=(-150, 230)))
     objective = objective_for("unet", recipe, ORGANS, ORGANS, Feed([tmp_path / "case"], [], 0, torch.device(device)))
     before = [weights.detach().clone() for weights in objective.network.parameters()]
     (loss,) = train([objective], tmp_path / "checkpoint", steps=1, deadline=None).losses["unet"]

@@ -64,9 +64,10 @@ def test_uneven_cells_make_rings():
     assert error[RADIUS < 60].std() > 5
 
 
-def test_gas_that_moves_streaks_the_tissue_around_it():
-    around = abs(np.hypot(X, Y - 80) - 33) < 5
-    assert np.abs(error_hu(Imager(gas_motion_mm=20))[around]).max() > 10
+@pytest.mark.parametrize(("motion_mm", "least_hu"), [(20, 10), (30, 20)])
+def test_gas_that_moves_streaks_the_tissue_around_it(motion_mm, least_hu):
+    around = abs(np.hypot(X, Y - 80) - 40) < 8
+    assert np.abs(error_hu(Imager(gas_motion_mm=motion_mm))[around]).max() > least_hu
 
 
 def test_a_patient_wider_than_the_field_gets_a_false_rim():
