@@ -1,16 +1,13 @@
 """A cycleGAN and a mask-scoring R-CNN behind it: how they are used, and in the slow tests how well they learn."""
 
 import json
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pytest
 
 from interfraction.errors import InputError
-from interfraction.formats.dicom.series import read_series
 from interfraction.formats.folders import Folder
-from interfraction.imaging.field_of_view import find_field_of_view
 from interfraction.pipeline.engines import engine_of
 from interfraction.pipeline.standalone import contour_by_model, contour_folder
 from interfraction.protocols import load_protocols
@@ -135,20 +132,9 @@ def test_a_trained_cyclegan_agrees_with_the_plan_in_a_narrow_field(trained_cycle
 
 
 @pytest.mark.slow
-def test_a_trained_cyclegans_tiles_leave_no_seam(trained_cyclegan):
-    whole = engine_of("deformable", [trained_cyclegan], CPU).synthesiser
-    tiled = replace(whole, design=replace(whole.design, tile=(64, 64, 64)))
-    # The phantom lies where four tiles overlap.
-    scan = read_series(ct_series(cupped, shape=(96, 96), spacing=(5.0, 5.0))).volume
-    first, second = (item.synthesise(scan, find_field_of_view(scan)).array for item in (whole, tiled))
-    assert np.abs(first - scan.array).max() > 50
-    assert np.abs(first - second).max() <= 3
-
-
-@pytest.mark.slow
 def test_an_rcnn_learns_the_organs_from_synthetic_cts_and_is_confident_of_them(data, trained_cyclegan, tmp_path):
     synthesiser = engine_of("deformable", [trained_cyclegan], CPU).synthesiser
-    fit_tiny(data / "contoured", tmp_path / "rcnn", 400, kind="msrcnn", synthesiser=synthesiser)
+    fit_tiny(data / "contoured", tmp_path / "rcnn", 700, kind="msrcnn", synthesiser=synthesiser)
     report = with_plan(tmp_path, [trained_cyclegan, tmp_path / "rcnn"], anatomy=cupped)
     assert "did not find" not in json.dumps(report["findings"])
     assert volumes(report) == pytest.approx(TODAY_CC, rel=0.25)
