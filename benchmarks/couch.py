@@ -10,8 +10,8 @@ from statistics import median
 import psutil
 import torch
 
-from interfraction.clinic import patient_models
 from interfraction.clinic.erase import erase_patient
+from interfraction.db.models import PatientModel, State
 from interfraction.formats.folders import Folder
 from interfraction.pipeline import stages
 from interfraction.pipeline.engines import engine_of
@@ -58,9 +58,10 @@ def through_the_service(service, day, bundle):
     for patient_id in {scan["patient_id"] for scan in service.status()}:
         erase_patient(service.database, patient_id, "benchmark")
     service.take_files(day.parent / "plan")
-    lesson = patient_models.claim(service.database, patient_models.next_owed(service.database))
-    shutil.copytree(bundle, service.home.patient_models / lesson.folder)
-    patient_models.finish(service.database, lesson, "personal")
+    with service.database.write() as session:  # the bundle stands in for the model that the trainer would make
+        model = session.first(PatientModel)
+        shutil.copytree(bundle, service.home.patient_models / model.folder)
+        model.state, model.label, model.job = State.DONE, "personal", None
     time.sleep(5)  # a plan comes days before its first scan
     with peak_memory(service.parts()["worker"]) as peak:
         send(service, day / "cbct")

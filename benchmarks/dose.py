@@ -40,7 +40,7 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             clinic, day = Clinic(Path(scratch)), unpacked(name)
             clinic.take_files(day.parent / "plan", day / "cbct")
-            run, seconds = FractionRun(clinic.database, claims.claim(clinic.database, 1)), {}
+            run, seconds = FractionRun(clinic.database, claims.claim_scan(clinic.database, 1)), {}
             for step in run.steps:
                 start = time.perf_counter()
                 assert run.attempt(step)

@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from interfraction.dicom_node.scp import listen
+from interfraction.clinic.intake.indexer import start_node
 from interfraction.errors import InputError
 from interfraction.formats.folders import Folder
 from interfraction.pipeline.standalone import contour_folder
@@ -100,7 +100,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         originals, clinic = fixtures(folder), Clinic(folder / "home")
-        listen(clinic.home)
+        start_node(clinic.home)
         clinic.take_files(folder / "cbct", folder / "plan")
         choices = [(path, content) for path, encodings in originals.items() for content in encodings]
         for number in range(options.count):

@@ -2,31 +2,44 @@
 
 import logging
 import traceback
-from enum import Enum
+from enum import StrEnum, auto
 
 
-class Remedy(Enum):
-    """A remedy says what a person can do about a held or failed scan, first for a terminal and then for a page."""
+class Remedy(StrEnum):
+    """A remedy is what a person can do about a held or failed scan. A terminal and a page each word it their way."""
 
-    CHOOSE_PLAN = "Choose one with `interfraction resolve`.", "Choose one on the scan's page."
-    SEND_PLAN = "Send it, or choose a plan with `interfraction resolve`.", "Send it, or choose one on the scan's page."
-    NAME_ORGAN = "Choose one with --organ ORGAN=NAME, in `contour` or `resolve`.", "Choose one on the scan's page."
-    NAME_SITE = "Name one more organ of the right site with --organ ORGAN=NAME.", "Name one more on the scan's page."
-    MARK_CBCT = "For this scan alone, use `resolve --cbct`.", "For this scan alone, say so on the scan's page."
-    RETRY = "Run it again with `interfraction resolve --retry`.", "Run it again on the scan's page."
+    CHOOSE_PLAN = auto()
+    SEND_PLAN = auto()
+    NAME_ORGAN = auto()
+    NAME_SITE = auto()
+    MARK_CBCT = auto()
+    RETRY = auto()
+
+
+_WORDINGS = {
+    Remedy.CHOOSE_PLAN: ("Choose one with `interfraction resolve`.", "Choose one on the scan's page."),
+    Remedy.SEND_PLAN: (
+        "Send it, or choose a plan with `interfraction resolve`.",
+        "Send it, or choose on the scan's page.",
+    ),
+    Remedy.NAME_ORGAN: ("Choose one with --organ ORGAN=NAME, in `contour` or `resolve`.", "Choose on the scan's page."),
+    Remedy.NAME_SITE: ("Name one more organ of the right site with --organ ORGAN=NAME.", "Name an organ on its page."),
+    Remedy.MARK_CBCT: ("For this scan alone, use `resolve --cbct`.", "For this scan alone, say so on its page."),
+    Remedy.RETRY: ("Run it again with `interfraction resolve --retry`.", "Run it again on the scan's page."),
+}
 
 
 def with_remedy(reason: str, remedy: str | None, on_page: bool = False) -> str:
-    """Follow a reason with the wording of the remedy that has that name, if there is one."""
-    return f"{reason} {Remedy[remedy].value[on_page]}" if remedy else reason
+    """Follow a reason with the wording of its remedy, if it has one."""
+    return f"{reason} {_WORDINGS[Remedy(remedy)][on_page]}" if remedy else reason
 
 
 class InterfractionError(Exception):
     """Every error that is shown to a user as one plain message derives from this one."""
 
-    def __init__(self, reason: str, remedy: Remedy | None = None) -> None:
-        self.reason, self.remedy = reason, remedy and remedy.name
-        super().__init__(with_remedy(reason, self.remedy))
+    def __init__(self, reason: str, remedy: str | None = None) -> None:
+        self.reason, self.remedy = reason, remedy
+        super().__init__(with_remedy(reason, remedy))
 
 
 class InputError(InterfractionError):

@@ -4,9 +4,13 @@ import os
 import socket
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+from filelock import FileLock, Timeout
+
+from interfraction.errors import ServiceError
 from interfraction.settings import Home
 
 EVERY_SECONDS, DEAD_AFTER_SECONDS = 3, 15
@@ -14,12 +18,15 @@ EVERY_SECONDS, DEAD_AFTER_SECONDS = 3, 15
 
 @dataclass(frozen=True)
 class Heartbeat:
+    """A heartbeat shows that one process of a part is alive on a host."""
+
     part: str
     host: str
     process: str
 
 
 def parts_needed(home: Home) -> list[str]:
+    """Return the parts that a home's settings call for. `courier` is the export worker."""
     peers, learning = home.settings.peers.values(), home.settings.learning
     optional = {
         "courier": any(peer.port for peer in peers),
@@ -30,7 +37,8 @@ def parts_needed(home: Home) -> list[str]:
 
 
 def keep_heartbeat(home: Home, part: str) -> None:
-    path = home.run / f"{part} {socket.gethostname()} {os.getpid()}.pulse"
+    """Touch this process's heartbeat file every few seconds, from a background thread."""
+    path = home.run / f"{part} {socket.gethostname()} {os.getpid()}.heartbeat"
 
     def beat() -> None:
         while True:
@@ -42,8 +50,9 @@ def keep_heartbeat(home: Home, part: str) -> None:
 
 
 def heartbeats(home: Home) -> list[Heartbeat]:
+    """Return the live heartbeats, and delete the files of dead ones."""
     alive = []
-    for path in sorted(home.run.glob("*.pulse")):
+    for path in sorted(home.run.glob("*.heartbeat")):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime < DEAD_AFTER_SECONDS:
                 alive.append(Heartbeat(*path.stem.split(" ")))
@@ -53,5 +62,17 @@ def heartbeats(home: Home) -> list[Heartbeat]:
 
 
 def stopped_parts(home: Home, only_here: str | None = None) -> list[str]:
-    alive = {pulse.part for pulse in heartbeats(home) if not only_here or pulse.host == socket.gethostname()}
+    """Return the needed parts that have no heartbeat, or one named part if it has none on this host."""
+    alive = {beat.part for beat in heartbeats(home) if not only_here or beat.host == socket.gethostname()}
     return [part for part in ([only_here] if only_here else parts_needed(home)) if part not in alive]
+
+
+@contextmanager
+def sole_user(home: Home) -> Iterator[None]:
+    """Hold the lock that `up` holds, or refuse because the home is in use."""
+    try:
+        lock = FileLock(home.run / "up.lock").acquire(blocking=False)
+    except Timeout:
+        raise ServiceError(f"Interfraction is already running in {home.path}.") from None
+    with lock:
+        yield

@@ -19,6 +19,7 @@ from interfraction.errors import SettingsError
 
 LOOPBACK = "127.0.0.1"
 SETTINGS_FILE = "settings.toml"
+DEFAULT_DOSE_ENGINE = "planned"
 
 Port = Annotated[int, Field(ge=1, le=65535)]
 
@@ -184,6 +185,7 @@ class Settings(BaseSettings):
     peers: dict[PeerName, Peer] = {}
     tls: Tls | None = None
     engines: dict[str, EnginePart | list[EnginePart]] = {}  # by site
+    dose_engine: str = DEFAULT_DOSE_ENGINE
     learning: Learning = Learning()
     dashboard: Dashboard = Dashboard()
     prefect: Prefect = Prefect()

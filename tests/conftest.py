@@ -28,11 +28,31 @@ def clinic(tmp_path):
 
 @pytest.fixture
 def node(clinic):
-    from interfraction.dicom_node.scp import listen
+    from interfraction.clinic.intake.indexer import start_node
 
-    server = listen(clinic.home)
+    server = start_node(clinic.home)
     yield clinic
     server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def new_postgresql_database():
+    from tests.kit.postgresql import postgresql
+
+    with postgresql() as create:
+        yield create
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def new_clinic(request, tmp_path):
+    from tests.kit.clinic import Clinic
+
+    def make(name):
+        if request.param == "sqlite":
+            return Clinic(tmp_path / name)
+        return Clinic(tmp_path / name, f'database_url = "{request.getfixturevalue("new_postgresql_database")()}"')
+
+    return make
 
 
 @pytest.fixture(scope="session")

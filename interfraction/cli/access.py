@@ -15,6 +15,8 @@ app.add_typer(users, name="users")
 
 
 class AccountRole(StrEnum):
+    """These are the roles, repeated here so that `--help` need not import the database."""
+
     VIEWER = "viewer"
     REVIEWER = "reviewer"
     ADMIN = "admin"
@@ -30,10 +32,10 @@ def _password() -> str:
 @users.command("list")
 def list_(home: HomeOption = None) -> None:
     """List the accounts."""
-    from interfraction.clinic.accounts import all_users
+    from interfraction.clinic.accounts import account_row, all_users
 
     with open_database(home).read() as session:
-        print_table(("Name", "Role", "Signs in"), ((user.name, user.role, user.way) for user in all_users(session)))
+        print_table(("Name", "Role", "Signs in"), map(account_row, all_users(session)))
 
 
 @users.command()

@@ -33,6 +33,7 @@ OrganOption = Annotated[
 
 
 def open_database(home: Path | None, must_exist: bool = False) -> "Database":
+    """Open a home's database, which is created unless it `must_exist`."""
     from interfraction.db import Database
     from interfraction.settings import Home
 
@@ -43,6 +44,7 @@ def open_database(home: Path | None, must_exist: bool = False) -> "Database":
 
 
 def protocol_for(site: str, home: "Home") -> "Protocol":
+    """Return the protocol of a site that a person has named, or refuse."""
     from interfraction.protocols import load_protocols
 
     protocols = load_protocols(home.protocols)
@@ -52,13 +54,14 @@ def protocol_for(site: str, home: "Home") -> "Protocol":
 
 
 def organ_choices(pairs: list[str] | None) -> dict[str, str]:
+    """Read the `--organ ORGAN=NAME` options."""
     if any("=" not in pair for pair in pairs or ()):
         raise InputError("--organ takes ORGAN=NAME, such as Bladder=Vescica.")
     return dict(pair.split("=", 1) for pair in pairs or ())
 
 
 def progress_bar() -> "Progress":
-    """On standard error, and only in a terminal."""
+    """Return a progress bar on standard error, which shows only in a terminal."""
     from rich.console import Console
     from rich.progress import Progress
 
@@ -68,20 +71,20 @@ def progress_bar() -> "Progress":
 
 @contextmanager
 def staged_progress() -> Iterator[Callable[[str, float], None]]:
-    """Yields a function that is told what is being done, and how much of it."""
+    """Yield a function that is told what is being done, and how much of it."""
     with progress_bar() as bar:
         task = bar.add_task("Starting", total=1)
         yield lambda doing, share: bar.update(task, description=doing, completed=share)
 
 
 def plain(value: object) -> str:
-    """A value for a terminal, where a control character from a DICOM header could give commands."""
+    """Write a value for a terminal, where a control character from a DICOM header could give commands."""
     words = "" if value is None else f"{value:.2f}" if isinstance(value, float) else str(value)
     return words if words.isprintable() else "".join(letter if letter.isprintable() else " " for letter in words)
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """In a terminal, long cells are folded, unless there are so many rows that it would take seconds."""
+    """Print a table. In a terminal, long cells are folded, unless there are so many that it would take seconds."""
     cells = [list(headings), *([plain(cell) for cell in row] for row in rows)]
     if not sys.stdout.isatty() or len(cells) > MOST_FOLDED_ROWS:
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

@@ -1,4 +1,4 @@
-"""Commands by which a person settles a scan."""
+"""With these commands a person reviews a scan, or answers a held one."""
 
 import getpass
 from enum import StrEnum
@@ -15,12 +15,14 @@ from interfraction.cli.common import (
     plain,
     print_table,
 )
-from interfraction.errors import InputError
+from interfraction.errors import InputError, with_remedy
 
 app = typer.Typer()
 
 
 class Decided(StrEnum):
+    """These are the decisions, as `--decide` spells them."""
+
     CONTINUE = "continue"
     COACH = "coach"
     IMAGE_AGAIN = "image-again"
@@ -40,10 +42,10 @@ def review(
     home: HomeOption = None,
 ) -> None:
     """List the versions of a scan's contours, approve one, or record a decision."""
+    from interfraction.clinic.findings import reasons
+    from interfraction.clinic.lookup import find_scan, protocols_of
     from interfraction.clinic.review import reviewing
     from interfraction.db.models import Choice
-    from interfraction.db.views import find_scan, reasons
-    from interfraction.protocols import load_protocols
 
     is_stray = (not approve and (version is not None or reject)) or (by is not None and not (approve or decide))
     if is_stray or (withdraw and (approve or decide)) or (note and not decide):
@@ -56,7 +58,7 @@ def review(
         reviewing.decide(database, scan, name, *decision)
     if withdraw and (holders := reviewing.withdraw(database, scan)):
         print(f"The contours have already gone out as approved to {', '.join(holders)}; withdraw them there too.")
-    protocols = list(load_protocols(database.home.protocols).values())
+    protocols = protocols_of(database.home)
     with database.read() as session:
         found = find_scan(session, scan)
         print(f"Scan {scan} is {found.state}. {plain(' '.join(reasons(found)))}".strip())
@@ -69,7 +71,7 @@ def review(
                     item.contours.label,
                     f"{item.contours.stored_at.astimezone():%Y-%m-%d %H:%M}",
                     item.contours.reviewed_by if item.is_approved else None,
-                    reviewing.remark_on(item, found, protocols),
+                    reviewing.remark_on(item, found, protocols).words,
                 )
                 for item in reviewing.versions_of(found)
             ),
@@ -93,10 +95,10 @@ def resolve(
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Stop listing it. Its files are kept.")] = False,
     home: HomeOption = None,
 ) -> None:
-    """Settle a held or failed scan."""
+    """Answer a held or failed scan."""
+    from interfraction.clinic.lookup import find_scan
     from interfraction.clinic.review import resolving
     from interfraction.db.models import Scan
-    from interfraction.db.views import find_scan
 
     database = open_database(home)
     answers = {"dismiss": dismiss, "is_cbct": cbct, "same_patient": same_patient, "keep_latest": keep_latest}
@@ -111,7 +113,7 @@ def resolve(
         if found is None:
             print(f"Scan {scan} is {'dismissed' if dismiss else 'no longer listed: it repeats another'}.")
             return
-        print(f"Scan {scan} is {found.state}. {plain(found.reason)}")
+        print(f"Scan {scan} is {found.state}. {plain(found.reason and with_remedy(found.reason, found.remedy))}")
         print_table(
             ("Plan", "Label", "Planning CT", "Structures"),
             (

@@ -15,6 +15,8 @@ app = typer.Typer()
 
 
 class Format(StrEnum):
+    """These are the formats that `export --out` can write."""
+
     DICOM = "dicom"
     DOSE = "dose"
     SEG = "seg"
@@ -37,26 +39,22 @@ def export(
         raise InputError("Give --to PEER, or --out DIR with any --format, or --cancel.")
     database = open_database(home)
     if cancel:
-        from interfraction.clinic.export import queue
-        from interfraction.db import audit, views
+        from interfraction.clinic.export.queue import cancel_exports
 
-        with database.write() as session:
-            count = queue.cancel(found := views.find_scan(session, scan), f"Cancelled by {getpass.getuser()}.", to)
-            audit.record(session, getpass.getuser(), audit.AuditAction.CANCELLED, found)
-        print(f"{count} deliveries cancelled.")
+        print(f"{cancel_exports(database, scan, to, getpass.getuser())} exports cancelled.")
         return
     if out:
         from interfraction.clinic.export.folder import export_folder
 
-        delivery = export_folder(database, scan, out, formats or [Format.DICOM], getpass.getuser())
+        done = export_folder(database, scan, out, formats or [Format.DICOM], getpass.getuser())
     else:
         from interfraction.clinic.export.sending import export_to
 
-        delivery = export_to(database, scan, to or "", getpass.getuser())
-    if not delivery.sent_at:
-        again = " It is tried again while `interfraction up` runs." if delivery.due_at else ""
-        raise PeerError(f"Not sent. {plain(delivery.reason)}{again}")
-    print(f"Scan {scan} went to {delivery.destination}, {'approved' if delivery.approved else 'unapproved'}.")
+        done = export_to(database, scan, to or "", getpass.getuser())
+    if not done.sent_at:
+        again = " It is tried again while `interfraction up` runs." if done.state == "queued" else ""
+        raise PeerError(f"Not sent. {plain(done.reason)}{again}")
+    print(f"Scan {scan} went to {done.destination}, {'approved' if done.approved else 'unapproved'}.")
 
 
 @app.command()

@@ -22,6 +22,8 @@ app = typer.Typer()
 
 
 class SiteModelKind(StrEnum):
+    """A site has at most one model of each of these kinds in use."""
+
     UNET = "unet"
     CYCLEGAN = "cyclegan"
 
@@ -32,13 +34,13 @@ def retrain(
     again: Annotated[bool, typer.Option("--again", help="Train even if nothing is new.")] = False,
     home: HomeOption = None,
 ) -> None:
-    """Train each site's models on the database, and gate them, as the schedule does."""
+    """Train each site's models on the database, and test them, as the schedule does."""
+    from interfraction.clinic.lookup import protocols_of
     from interfraction.learning import retraining
     from interfraction.learning.training_jobs import yielding
-    from interfraction.protocols import load_protocols
 
     database = open_database(home)
-    protocols = [protocol_for(site, database.home)] if site else list(load_protocols(database.home.protocols).values())
+    protocols = [protocol_for(site, database.home)] if site else protocols_of(database.home)
     with staged_progress() as progress:
         outcomes = list(retraining.retrain(database, protocols, yielding(database, progress), again))
     print("\n".join(map(plain, outcomes)))
@@ -46,7 +48,7 @@ def retrain(
 
 @app.command()
 def models(
-    number: Annotated[int | None, typer.Argument(min=1, max=2**31 - 1, help="Show this model's gate.")] = None,
+    number: Annotated[int | None, typer.Argument(min=1, max=2**31 - 1, help="Show its acceptance test.")] = None,
     promote: Annotated[bool, typer.Option("--promote", help="Put that model into use, for new courses.")] = False,
     rollback: Annotated[str | None, typer.Option(metavar="SITE", help="Withdraw a site's model in use.")] = None,
     kind: Annotated[SiteModelKind, typer.Option(help="Which one to withdraw.")] = SiteModelKind.UNET,
@@ -54,7 +56,7 @@ def models(
     as_json: JsonOption = False,
     home: HomeOption = None,
 ) -> None:
-    """List the site and personal models, or promote or roll back a site's."""
+    """List the site and patient-specific models, or promote or roll back a site's."""
     from interfraction.clinic import model_listing, site_models
     from interfraction.clinic.accounts import checked_name
     from interfraction.reports.acceptance import acceptance_table
@@ -65,11 +67,9 @@ def models(
     if promote and number:
         site_models.promote(database, number, name)
     if rollback:
-        number, earlier = site_models.roll_back(database, rollback, kind, name)
-        typer.echo(
-            f"Model {number} is withdrawn, and {f'model {earlier}' if earlier else 'none'} is in use.", err=as_json
-        )
-    listed = model_listing.listing(database, number)
+        number, outcome = site_models.roll_back(database, rollback, kind, name)
+        typer.echo(outcome, err=as_json)
+    listed = model_listing.list_models(database, number)
     if as_json:
         print(json.dumps(listed, indent=1))
         return
@@ -79,8 +79,8 @@ def models(
     )
     print()
     if number:
-        gate = acceptance_table(listed["site"][0]["gate"])
-        print_table(gate.headings, gate.rows)
+        tested = acceptance_table(listed["site"][0]["gate"])
+        print_table(tested.headings, tested.rows)
     else:
         keys = ("patient_id", "plan", "label", "reviews", "state", "reason")
         print_table(

@@ -51,12 +51,14 @@ def status(
     home: HomeOption = None,
 ) -> None:
     """List every CBCT with its state."""
-    from interfraction.clinic.status import statuses
+    from interfraction.clinic.health import troubles
+    from interfraction.clinic.lookup import find_patient
+    from interfraction.clinic.status import numbered, statuses
     from interfraction.db import views
 
     database = open_database(home)
     with database.read() as session:
-        patient = None if patient_id is None else views.find_patient(session, patient_id)
+        patient = None if patient_id is None else find_patient(session, patient_id)
         scans = statuses(session, database.home, patient, with_organs=as_json)
         if as_json:
             print("[" + ",\n ".join(map(json.dumps, scans)) + "]")
@@ -68,7 +70,7 @@ def status(
                     scan["scan"],
                     scan["patient_id"],
                     scan["acquired_at"] and scan["acquired_at"][:16].replace("T", " "),
-                    views.numbered(
+                    numbered(
                         scan["fraction_is_recorded"] and scan["fraction"], scan["fractions_planned"], scan["scan_day"]
                     ),
                     scan["state"],
@@ -77,9 +79,9 @@ def status(
                 for scan in scans
             ),
         )
-        if troubles := views.troubles(session, database.home):
+        if failing := troubles(session, database.home):
             print("\nNot sent or not pulled:")
-            print_table(("Peer", "What", "Reason"), troubles)
+            print_table(("Peer", "What", "Reason"), failing)
         if aside := views.set_aside(session):
             print("\nKept, and set aside:")
             print_table(("Patient", "Objects", "Reason"), aside)
@@ -88,12 +90,13 @@ def status(
 @app.command()
 def fractions(patient_id: PatientArgument, as_json: JsonOption = False, home: HomeOption = None) -> None:
     """List a patient's days of treatment, those with no scan included."""
-    from interfraction.db import views
+    from interfraction.clinic.lookup import find_patient
+    from interfraction.clinic.status import fraction_label, summary_of
 
     with open_database(home).read() as session:
-        days = [day for course in views.find_patient(session, patient_id).courses for day in course.fractions]
+        days = [day for course in find_patient(session, patient_id).courses for day in course.fractions]
         if as_json:
-            print(json.dumps([views.summary_of(day) for day in days], indent=1))
+            print(json.dumps([summary_of(day) for day in days], indent=1))
             return
         print_table(
             ("Site", "Day", "Fraction", "Scans"),
@@ -101,7 +104,7 @@ def fractions(patient_id: PatientArgument, as_json: JsonOption = False, home: Ho
                 (
                     day.course.site,
                     day.day,
-                    views.fraction_label(day),
+                    fraction_label(day),
                     ", ".join(str(scan.id) for scan in day.scans) or "No scan",
                 )
                 for day in days
@@ -116,7 +119,8 @@ def report(
     home: HomeOption = None,
 ) -> None:
     """Write a patient's course report: images, trends, findings and decisions."""
-    from interfraction.db import audit, views
+    from interfraction.clinic.lookup import find_patient
+    from interfraction.db import audit
     from interfraction.reports.course import course_report
 
     if out.suffix.lower() != ".pdf":
@@ -125,7 +129,7 @@ def report(
     content = course_report(database, patient_id)
     with database.write() as session:
         audit.record(
-            session, getpass.getuser(), audit.AuditAction.DOWNLOADED, views.find_patient(session, patient_id), "Report"
+            session, getpass.getuser(), audit.AuditAction.DOWNLOADED, find_patient(session, patient_id), "Report"
         )
     out.parent.mkdir(parents=True, exist_ok=True)
     out.touch(0o600)
@@ -137,18 +141,16 @@ def report(
 def dose(scan: ScanArgument, as_json: JsonOption = False, home: HomeOption = None) -> None:
     """Show a scan's dose of the day, and the dose so far, against the course's goals."""
     from interfraction.clinic.dose_tracking import goals
-    from interfraction.db import views
-    from interfraction.protocols import load_protocols
-    from interfraction.protocols.matching import protocol_of
+    from interfraction.clinic.lookup import find_scan, protocol_for_course
     from interfraction.reports.dose import explanation, goal_table
 
     database = open_database(home)
     with database.read() as session:
-        found = views.find_scan(session, scan)
+        found = find_scan(session, scan)
         kept = found.result and found.result.dose
         if not (kept and found.plan) or kept.is_pending:
             raise InputError(f"The dose of scan {scan} has not been worked out yet; `interfraction up` does that.")
-        protocol = protocol_of(found.plan.course.site, load_protocols(database.home.protocols).values())
+        protocol = protocol_for_course(database.home, found.plan.course)
         if (judged := goals.rows_of(kept, protocol)) is None:
             raise InputError(f"Scan {scan} has no dose. {plain(kept.problem)}")
         table, basis = goal_table(judged[1]), explanation(judged[0], kept)

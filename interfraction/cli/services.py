@@ -26,11 +26,13 @@ PrefectPort = Annotated[int | None, typer.Option(min=1, max=65535, help="Default
 
 
 class Part(StrEnum):
+    """These are the processes of an installation, by the names that `serve` and `health` take."""
+
     NODE = "node"
     PREFECT = "prefect"
     WORKER = "worker"
     DASHBOARD = "dashboard"
-    COURIER = "courier"
+    EXPORT_WORKER = "courier"
     TRAINER = "trainer"
     SCHEDULER = "scheduler"
 

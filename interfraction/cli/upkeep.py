@@ -46,8 +46,8 @@ def delete(
     """Delete a patient whole: every object, result and row."""
     from interfraction.clinic.erase import erase_patient
     from interfraction.clinic.intake.indexer import empty_inbox
+    from interfraction.clinic.lookup import find_patient
     from interfraction.db.file_store import sweep
-    from interfraction.db.views import find_patient
 
     database = open_database(home)
     sweep(database.home)

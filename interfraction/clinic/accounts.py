@@ -1,10 +1,12 @@
 """Named accounts. None is ever deleted, so that a name in the audit trail stays one person's."""
 
+import secrets
 import unicodedata
 from collections.abc import Sequence
+from functools import cache
 
 from argon2 import PasswordHasher
-from sqlalchemy import select
+from argon2.exceptions import VerificationError
 
 from interfraction.db import Session
 from interfraction.db.access_models import Access, User
@@ -14,31 +16,48 @@ from interfraction.errors import InputError
 
 SHORTEST_PASSWORD, LONGEST_PASSWORD = 10, 1000
 FIRST_ACCOUNT = "setup"  # which a start's link signs in as
-HASHER = PasswordHasher()
+_HASHER = PasswordHasher()
 
 
 def checked_name(by: str) -> str:
-    """It goes into DICOM as the reviewer."""
+    """Return a person's name if DICOM can hold it as a reviewer's, or refuse."""
     if not (0 < len(by := by.strip()) <= 64 and by.isprintable() and "\\" not in by):
         raise InputError("A reviewer's name is 1 to 64 characters, with no backslash.")
     return by
 
 
-def typed(words: str) -> str:
+def _normalised(words: str) -> str:
     """The same from every keyboard."""
     return unicodedata.normalize("NFKC", words)
 
 
 def all_users(session: Session) -> Sequence[User]:
-    return session.scalars(select(User).order_by(User.name)).all()
+    """Return every account, in order of name."""
+    return sorted(session.every(User), key=lambda user: user.name)
 
 
 def user_named(session: Session, name: str) -> User | None:
-    wanted = typed(name).strip().casefold()
-    return next((user for user in all_users(session) if typed(user.name).casefold() == wanted), None)
+    """Return the account of a name, whatever its case or the keyboard that typed it."""
+    wanted = _normalised(name).strip().casefold()
+    return next((user for user in all_users(session) if _normalised(user.name).casefold() == wanted), None)
+
+
+def account_row(user: User) -> tuple[str, str, str]:
+    """Return an account's name, its role and how it signs in."""
+    ways = {"disabled": user.disabled, "by OIDC": user.by_oidc, "by password": user.password_hash}
+    return user.name, user.role, next((words for words, is_so in ways.items() if is_so), "by link only")
+
+
+def is_password(password_hash: str | None, password: str) -> bool:
+    """Check a password. With no hash a decoy is checked, so that an unknown name takes as long as a known one."""
+    try:
+        return _HASHER.verify(password_hash or _decoy(), _normalised(password)) and password_hash is not None
+    except VerificationError:
+        return False
 
 
 def add_user(database: Database, by: str, name: str, role: Access, password: str | None, by_oidc: bool = False) -> None:
+    """Add an account. The first administrator who can sign in ends the set-up account's links."""
     password_hash = None if password is None else _hashed(password)
     with database.write() as session:
         if user_named(session, name := checked_name(name)):
@@ -57,7 +76,7 @@ def change_user(
     password: str | None = None,
     disabled: bool | None = None,
 ) -> None:
-    """A new password, or disabling, signs the account out everywhere and voids its links."""
+    """Change an account. A new password, or disabling, signs it out everywhere and voids its links."""
     password_hash = None if password is None else _hashed(password)
     with database.write() as session:
         if (user := user_named(session, name)) is None:
@@ -76,4 +95,9 @@ def change_user(
 def _hashed(password: str) -> str:
     if not SHORTEST_PASSWORD <= len(password) <= LONGEST_PASSWORD:
         raise InputError(f"A password is {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters.")
-    return HASHER.hash(typed(password))
+    return _HASHER.hash(_normalised(password))
+
+
+@cache
+def _decoy() -> str:
+    return _HASHER.hash(secrets.token_hex())

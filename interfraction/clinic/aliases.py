@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from sqlalchemy import delete, select
-
 from interfraction.db import Session
 from interfraction.db.audit import AuditAction, record
 from interfraction.db.database import Database
@@ -14,17 +12,21 @@ from interfraction.protocols.matching import candidates
 
 
 def all_aliases(session: Session) -> Sequence[Alias]:
-    return session.scalars(select(Alias).order_by(Alias.site, Alias.organ, Alias.name)).all()
+    """Return every remembered structure name."""
+    return sorted(session.every(Alias), key=lambda alias: (alias.site, alias.organ, alias.name))
 
 
 def remember(session: Session, protocol: Protocol, names: Sequence[str], choices: Mapping[str, str]) -> None:
+    """Remember a person's choices of organ, each with the other candidates that it was preferred to."""
     for organ, name in choices.items():
-        session.execute(delete(Alias).filter_by(site=protocol.site, name=name))
-        rivals = [other for other in candidates(protocol, names).get(organ, []) if other != name]
-        session.add(Alias(site=protocol.site, name=name, organ=organ, rivals=rivals))
+        keys = {"site": protocol.site, "name": name}
+        session.add(alias := session.first(Alias, **keys) or Alias(**keys))
+        alias.organ = organ
+        alias.rivals = [other for other in candidates(protocol, names).get(organ, []) if other != name]
 
 
 def forget(database: Database, alias_id: int, by: str) -> None:
+    """Forget a remembered structure name."""
     with database.write() as session:
         if alias := session.get(Alias, alias_id):
             record(session, by, AuditAction.FORGOT, detail=f"Of {alias.organ}")
@@ -32,7 +34,7 @@ def forget(database: Database, alias_id: int, by: str) -> None:
 
 
 def remembered(session: Session, contours: StoredStructureSet, protocols: Sequence[Protocol]) -> dict[str, str]:
-    """The choices for a new plan. An alias beats only the rivals that a person has seen it beside."""
+    """Return a new plan's choices of organ. A name is chosen only if a person has preferred it to every rival."""
     drawn = [(row.name, row.kind) for row in contours.contours]
     names, known = [name for name, _ in drawn], all_aliases(session)
     for protocol in protocols:

@@ -21,7 +21,7 @@ from interfraction.db.file_store import waiting
 from interfraction.db.snapshot import is_empty, load_snapshot, save_snapshot
 from interfraction.durable import sync
 from interfraction.errors import InputError
-from interfraction.service.supervisor import sole_user
+from interfraction.heartbeat import sole_user
 from interfraction.settings import SETTINGS_FILE, Home
 
 FORMAT = 1
@@ -32,7 +32,7 @@ Track = Callable[[Sequence[Any]], Iterable[Any]]
 
 
 def back_up(database: Database, target: Path, track: Track = iter) -> tuple[int, list[Path]]:
-    """Returns the number of files saved, and those that the database names but that are lost."""
+    """Write a backup, and return the number of files saved and the paths of stored files that are lost."""
     home, lost = database.home, []
     if target.exists():
         raise InputError(f"{target} exists; name a new file.")
@@ -71,7 +71,7 @@ def back_up(database: Database, target: Path, track: Track = iter) -> tuple[int,
 
 
 def restore(source: Path, home: Home, track: Track = iter) -> bool:
-    """Files first and rows last, so a restore that fails can be run again. True if the settings were restored too."""
+    """Restore files first and rows last, so that it can be run again, and say whether the settings came too."""
     try:
         with ZipFile(source) as backup, sole_user(home.create()), tempfile.TemporaryDirectory(dir=home.run) as scratch:
             _require_ours(backup, source)

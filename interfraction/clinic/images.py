@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from interfraction.db.file_store import read_archived
-from interfraction.db.models import Result, Series
+from interfraction.db.file_store import archived_series, read_archived
+from interfraction.db.models import Result
 from interfraction.errors import InputError
 from interfraction.formats.dicom.files import read_file
 from interfraction.formats.dicom.plan_dose import add_doses
@@ -18,31 +18,31 @@ from interfraction.settings import Home
 
 
 def image_of(home: Home, result: Result, name: str) -> Volume:
+    """Return a result's `cbct`, `sct`, `plan` or `dose`, placed in the scan's frame."""
     scan = result.scan
     if name == "cbct":
-        return archived(home, scan.series)
+        return archived_series(home, scan.series.stack).volume
     if name == "sct":
         return synthetic_ct(home, result.folder)
     if name in ("plan", "dose") and scan.plan and (name == "plan" or (result.dose and result.dose.record)):
-        planned = (
-            archived(home, scan.plan.series) if name == "plan" else plan_dose(home, (scan.plan_dose or {})["digests"])
-        )
+        if name == "plan":
+            planned = archived_series(home, scan.plan.series.stack).volume
+        else:
+            planned = plan_dose(home, (scan.plan_dose or {})["digests"])
         return Volume(planned.array, planned.grid.moved(np.linalg.inv(match_of(home, result.folder))))
     raise InputError("The scan has no such image.")
 
 
-def archived(home: Home, series: Series) -> Volume:
-    return read_series(read_archived(home, digest) for digest in series.stack).volume
-
-
 def plan_dose(home: Home, digests: Iterable[str]) -> Volume:
+    """Add up the archived RT Doses that make a plan's dose."""
     return add_doses(read_rtdose(read_archived(home, digest))[1] for digest in digests)
 
 
 def synthetic_ct(home: Home, folder: str) -> Volume:
+    """Read the synthetic CT in a result's folder."""
     return read_series(map(read_file, (home.results / folder / SCT).iterdir())).volume
 
 
 def match_of(home: Home, folder: str) -> Array:
-    """From the scan into the plan."""
+    """Read a result's treatment match, the matrix from the scan into the plan."""
     return np.array(json.loads((home.results / folder / REPORT).read_text())["match"]["scan_to_plan"])

@@ -3,13 +3,8 @@
 import hashlib
 import secrets
 from datetime import timedelta
-from functools import cache
 
-from argon2.exceptions import VerificationError
-from sqlalchemy import delete, select
-from sqlalchemy.orm import joinedload
-
-from interfraction.clinic.accounts import FIRST_ACCOUNT, HASHER, all_users, typed, user_named
+from interfraction.clinic.accounts import FIRST_ACCOUNT, all_users, is_password, user_named
 from interfraction.db import Session
 from interfraction.db.access_models import Access, SignIn, User
 from interfraction.db.audit import AuditAction, record
@@ -22,22 +17,20 @@ FREE_ATTEMPTS, FIRST_LOCK, LONGEST_LOCK = 5, timedelta(seconds=30), timedelta(mi
 
 
 def signed_in(database: Database, token: str | None) -> SignIn | None:
+    """Return the sign-in that a cookie's token stands for, if it still holds."""
     with database.read() as session:
         return _find(session, token or "", is_link=False)
 
 
 def check_password(database: Database, name: str, password: str) -> bool:
-    """An attempt is counted before it is checked, so that many at once gain nothing. Every refusal looks alike."""
+    """Check a password. The attempt is counted first, so many at once gain nothing. All refusals look alike."""
     with database.write() as session:
         user, known = user_named(session, name), None
         if user and not user.disabled and not (user.locked_until and user.locked_until > now()):
             known, user.failures = user.password_hash, user.failures + 1
             if user.failures >= FREE_ATTEMPTS:
                 user.locked_until = now() + min(FIRST_LOCK * 2 ** min(user.failures - FREE_ATTEMPTS, 9), LONGEST_LOCK)
-    try:
-        is_right = HASHER.verify(known or _decoy(), typed(password)) and known is not None
-    except VerificationError:
-        is_right = False
+    is_right = is_password(known, password)
     with database.write() as session:
         if is_right and (user := user_named(session, name)):
             user.failures, user.locked_until = 0, None
@@ -47,6 +40,7 @@ def check_password(database: Database, name: str, password: str) -> bool:
 
 
 def by_password(database: Database, name: str, password: str) -> str | None:
+    """Sign in with a name and a password."""
     if not check_password(database, name, password):
         return None
     with database.write() as session:
@@ -54,13 +48,14 @@ def by_password(database: Database, name: str, password: str) -> str | None:
 
 
 def by_link(database: Database, token: str) -> str | None:
+    """Sign in with a link's token."""
     with database.write() as session:
         link = _find(session, token, is_link=True)
         return _admit(session, link.user if link else None, "link")
 
 
 def by_oidc(database: Database, name: str, subject: str) -> str | None:
-    """A name can pass to another person at the provider; the subject cannot."""
+    """Sign in on the identity provider's word. A name can pass to another person there; the subject cannot."""
     with database.write() as session:
         user = user_named(session, name)
         if user is None or not user.by_oidc or user.disabled or user.subject not in (None, subject):
@@ -71,6 +66,7 @@ def by_oidc(database: Database, name: str, subject: str) -> str | None:
 
 
 def sign_out(database: Database, token: str | None) -> None:
+    """End the sign-in of a cookie's token."""
     with database.write() as session:
         if found := _find(session, token or "", is_link=False):
             record(session, found.user.name, AuditAction.SIGNED_OUT)
@@ -78,7 +74,7 @@ def sign_out(database: Database, token: str | None) -> None:
 
 
 def link_for(database: Database, name: str, by: str) -> str:
-    """An address that signs in as an account, until it expires or the account gets a new password."""
+    """Return an address that signs in as an account, until it expires or the account gets a new password."""
     with database.write() as session:
         if (user := user_named(session, name)) is None or user.disabled:
             raise InputError(f"There is no enabled account {name!r}; `interfraction users list` lists them.")
@@ -87,7 +83,7 @@ def link_for(database: Database, name: str, by: str) -> str:
 
 
 def start_link(database: Database, always: bool = False) -> str:
-    """The dashboard's address. Until there is an administrator of the clinic's own, it signs in."""
+    """Return the dashboard's address. Until the clinic has an administrator of its own, it signs in."""
     with database.write() as session:
         first = user_named(session, FIRST_ACCOUNT)
         if first:
@@ -107,7 +103,7 @@ def _link(database: Database, user: User) -> str:
 def _admit(session: Session, user: User | None, way: str) -> str | None:
     if user is None or user.disabled:
         return None
-    session.execute(delete(SignIn).where(SignIn.expires_at < now()))
+    user.sign_ins = [item for item in user.sign_ins if item.expires_at > now()]
     record(session, user.name, AuditAction.SIGNED_IN, detail=f"By {way}")
     return _issue(user, LIFETIME, by_link=way == "link")
 
@@ -119,15 +115,9 @@ def _issue(user: User, lifetime: timedelta, is_link: bool = False, by_link: bool
 
 
 def _find(session: Session, token: str, is_link: bool) -> SignIn | None:
-    query = select(SignIn).filter_by(digest=_digest(token), is_link=is_link).where(SignIn.expires_at > now())
-    found = session.scalar(query.options(joinedload(SignIn.user)))
-    return found if found and not found.user.disabled else None
+    found = session.first(SignIn, digest=_digest(token), is_link=is_link)
+    return found if found and found.expires_at > now() and not found.user.disabled else None
 
 
 def _digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
-
-
-@cache
-def _decoy() -> str:
-    return HASHER.hash(secrets.token_hex())

@@ -1,106 +1,43 @@
-"""Every scan as `status` gives it. Rows are read as plain tuples, since there may be tens of thousands."""
+"""Scans and fractions are described here as `status --json` and `fractions --json` give them."""
 
 from collections import defaultdict
 from typing import Any
 
-from sqlalchemy import Select, and_, or_, select, true
-
-from interfraction.db import Session
-from interfraction.db.models import (
-    Course,
-    DailyDose,
-    Decision,
-    Export,
-    Fraction,
-    OrganChange,
-    Patient,
-    Result,
-    Scan,
-    Series,
-    State,
-    StoredFinding,
-    StoredStructureSet,
-)
-from interfraction.db.views import stands
+from interfraction.db import Session, scan_rows
+from interfraction.db.models import Fraction, Patient, State
+from interfraction.errors import with_remedy
 from interfraction.formats.layout import RTSTRUCT, SCT
 from interfraction.qa.findings import Severity
 from interfraction.settings import Home
 
-ORGAN_FIELDS = (
-    *("role", "volume_cc", "planned_volume_cc", "truncated"),
-    *("shift_from_plan_mm", "dice_to_plan", "smbd_to_plan_mm", "hd95_to_plan_mm", "confidence"),
-)
+EXPORT_FIELDS = "destination", "state", "approved", "reason"
 
 
 def statuses(
     session: Session, home: Home, patient: Patient | None = None, with_organs: bool = True
 ) -> list[dict[str, Any]]:
-    """In order of acquisition. A running scan shows its contours as soon as they are stored."""
-    wanted = Series.patient_id == patient.id if patient else true()
-    shown = or_(stands(), and_(Result.scan_id == Scan.id, Result.folder == Scan.ticket))
-
-    def of_scans(*columns: Any) -> Select[Any]:
-        return select(Scan.id, *columns).select_from(Scan).join(Series).where(wanted)
-
-    def by_scan(query: Select[Any]) -> dict[int, list[Any]]:
-        found = defaultdict(list)
-        for row in session.connection().execute(query).all():
-            found[row[0]].append(row[1:])
-        return found
-
-    changes = of_scans(OrganChange.organ, *(getattr(OrganChange, name) for name in ORGAN_FIELDS)).join(Result, shown)
-    organs = by_scan(changes.join(OrganChange).order_by(OrganChange.id)) if with_organs else defaultdict(list)
-    noted = (
-        of_scans(StoredFinding.code, StoredFinding.severity, StoredFinding.message, StoredFinding.organ)
-        .join(Result, shown)
-        .join(StoredFinding)
-    )
-    findings = by_scan(noted.order_by(StoredFinding.severity.desc(), StoredFinding.id))
-    sent = of_scans(Export.destination, Export.state, Export.approved, Export.reason, Export.sent_at)
-    deliveries = by_scan(sent.join(Export, Export.scan_id == Scan.id).order_by(Export.id))
-    reviewed = of_scans(StoredStructureSet.reviewed_by).join(
-        StoredStructureSet, StoredStructureSet.series_id == Series.id
-    )
-    reviewers = by_scan(
-        reviewed.where(StoredStructureSet.reviewed_at.is_not(None)).order_by(
-            StoredStructureSet.reviewed_at, StoredStructureSet.id
-        )
-    )
-    scans = (
-        of_scans(
-            *(Scan.state, Scan.reason, Scan.plan_dose, Patient.dicom_id, Series.uid, Series.acquired_at, Course.site),
-            *(Fraction.number, Fraction.planned, Fraction.scan_day, Decision.choice),
-            *(Result.folder, Result.contoured_at, Result.engine, Result.device, Result.match_source),
-            *(DailyDose.is_pending, DailyDose.problem, DailyDose.depth_mm),
-        )
-        .join(Patient)
-        .outerjoin(Fraction, Scan.fraction_id == Fraction.id)
-        .outerjoin(Course, Fraction.course_id == Course.id)
-        .outerjoin(Result, shown)
-        .outerjoin(DailyDose, DailyDose.result_id == Result.id)
-        .outerjoin(Decision, (Decision.scan_id == Scan.id) & ~Decision.void & (Scan.state == State.DONE))
-    )
+    """Describe every scan in order of acquisition. A running scan shows its contours as soon as they are stored."""
+    wanted = scan_rows.of_patient(patient)
+    organs = scan_rows.organs(session, wanted) if with_organs else defaultdict(list)
+    findings, exports = scan_rows.findings(session, wanted), scan_rows.exports(session, wanted)
+    approvers = scan_rows.approvers(session, wanted)
     return [
         _status(row, str(home.results))
         | {
-            "approved_by": reviewers[row.id][-1][0] if row.id in reviewers else None,
+            "approved_by": approvers.get(row.id),
             "deliveries": [
-                {
-                    "destination": to,
-                    "state": state,
-                    "approved": approved,
-                    "reason": reason,
-                    "sent_at": at and at.isoformat(),
-                }
-                for to, state, approved, reason, at in deliveries[row.id]
+                dict(zip(EXPORT_FIELDS, values, strict=True), sent_at=at and at.isoformat())
+                for *values, at in exports[row.id]
             ],
-            "organs": {values[0]: dict(zip(ORGAN_FIELDS, values[1:], strict=True)) for values in organs[row.id]},
+            "organs": {
+                name: dict(zip(scan_rows.ORGAN_FIELDS, values, strict=True)) for name, *values in organs[row.id]
+            },
             "findings": [
                 {"code": code, "severity": Severity(severity).name.lower(), "message": message, "organ": organ}
                 for code, severity, message, organ in findings[row.id]
             ],
         }
-        for row in session.connection().execute(scans.order_by(Series.acquired_at, Scan.id)).all()
+        for row in reversed(scan_rows.scans(session, wanted))
     ]
 
 
@@ -117,7 +54,7 @@ def _status(row: Any, results: str) -> dict[str, Any]:
         "fractions_planned": row.planned,
         "scan_day": row.scan_day,
         "state": row.state,
-        "reason": row.reason,
+        "reason": row.reason and with_remedy(row.reason, row.remedy),
         "plan_dose": row.plan_dose and {key: row.plan_dose[key] for key in ("max_gy", "problem")},
         "dose": None if row.is_pending is None else dose,
         "decision": row.choice,
@@ -128,3 +65,32 @@ def _status(row: Any, results: str) -> dict[str, Any]:
         "device": row.device,
         "match": row.match_source,
     }
+
+
+def summary_of(fraction: Fraction) -> dict[str, Any]:
+    """Describe one day of treatment."""
+    return {
+        "site": fraction.course.site,
+        "day": fraction.day.isoformat(),
+        "fraction": fraction.number,
+        "fractions_planned": fraction.planned,
+        "scan_day": fraction.scan_day or None,
+        "scans": sorted(scan.id for scan in fraction.scans),
+    }
+
+
+def fraction_label(fraction: Fraction | None) -> str:
+    """Name a day of treatment, if there is one."""
+    return numbered(fraction.number, fraction.planned, fraction.scan_day) if fraction else ""
+
+
+def numbered(number: int | None, planned: int | None, scan_day: int | None) -> str:
+    """Name a day by its numbers. Not every fraction is imaged, so a scan day is never called a fraction."""
+    if number:
+        return f"Fraction {number}" + (f" of {planned}" if planned else "")
+    return f"Scan day {scan_day}" if scan_day else ""
+
+
+def shown_name(dicom_name: str) -> str:
+    """Write a DICOM person name with spaces between its parts."""
+    return dicom_name.replace("^", " ").strip()

@@ -1,42 +1,30 @@
 """The worklist: who needs attention, worst first."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime, time, timedelta
+from datetime import date, datetime, timedelta
 from enum import IntEnum, StrEnum
 from typing import Any
 
-from sqlalchemy import ColumnElement, and_, exists, or_, select, true
-from sqlalchemy.orm import aliased
-
-from interfraction.db import Session
-from interfraction.db.columns import now
+from interfraction.clinic.status import fraction_label, numbered, shown_name
+from interfraction.db import Session, catalogue, scan_rows
 from interfraction.db.models import (
-    Course,
-    DailyDose,
-    Decision,
     Fraction,
     Patient,
-    Result,
     Scan,
-    Series,
     State,
-    StoredFinding,
 )
-from interfraction.db.views import fraction_label, numbered, stands
+from interfraction.errors import with_remedy
 from interfraction.qa.findings import Severity
 
-ON_TREATMENT = timedelta(days=14)  # since a patient's last scan came
 OVERDUE = timedelta(days=4)  # longer than a weekend
 MOST_SCANS = 3000
-_COMMAND = re.compile(
-    r"with --organ .*`resolve`|(with )?`(interfraction )?resolve[^`]*`"
-)  # which the dashboard replaces
 
 
 class Priority(IntEnum):
+    """The higher a row's priority, the nearer it is to the top of the worklist."""
+
     REVIEWED = 0
     WITHIN_LEVELS = 1
     UNDER_WAY = 2
@@ -48,6 +36,8 @@ class Priority(IntEnum):
 
 
 class View(StrEnum):
+    """The worklist can show what awaits review, one day, or everything."""
+
     OPEN = "To review"
     DAY = "By day"
     ALL = "All"
@@ -55,6 +45,8 @@ class View(StrEnum):
 
 @dataclass(frozen=True)
 class WorklistItem:
+    """An item is one row of the worklist: a scan, or a day that lacks one."""
+
     priority: Priority
     state: str  # of the scan, or the decision on it
     patient: int
@@ -69,45 +61,61 @@ class WorklistItem:
 
 
 def worklist(session: Session, view: View, search: str = "", day: date | None = None) -> list[WorklistItem]:
-    """To review: one row for each patient's worst undecided scan, and one for each unfinished or missing scan."""
-    day, wanted = day or date.today(), _matching(search)
+    """List a view's rows. To review has each patient's worst undecided scan, and each unfinished or missing scan."""
+    day, wanted = day or date.today(), scan_rows.matching(search)
     if view is View.ALL:
         return _scans(session, wanted)
     if view is View.DAY:
-        start, end = datetime.combine(day, time()), datetime.combine(day + timedelta(1), time())
-        on_the_day = or_(
-            and_(Series.acquired_at >= start, Series.acquired_at < end),
-            and_(Series.received_at >= start.astimezone(), Series.received_at < end.astimezone()),
-        )
         unscanned = _unscanned(session, wanted & (Fraction.day == day))
-        return _ranked([*_scans(session, wanted & on_the_day), *unscanned])
-    recent = aliased(Series)
-    treated = select(recent.patient_id).where(recent.received_at > now() - ON_TREATMENT)
-    undecided = ~exists().where(Decision.scan_id == Scan.id, ~Decision.void).correlate(Scan)
+        return _ranked([*_scans(session, wanted & scan_rows.acquired_or_received_on(day)), *unscanned])
     finished = defaultdict(list)
-    for item in _scans(session, wanted & Series.patient_id.in_(treated) & (Scan.state == State.DONE) & undecided):
+    for item in _scans(session, wanted & catalogue.on_treatment() & scan_rows.UNDECIDED):
         finished[item.patient].append(item)
     worst = [replace(_ranked(items)[0], others=len(items) - 1) for items in finished.values()]
-    unfinished = _scans(session, wanted & Scan.state.in_([state for state in State if state != State.DONE]))
-    later = aliased(Fraction)
-    is_last = ~exists().where(later.course_id == Fraction.course_id, later.day > Fraction.day)
-    missing = _unscanned(session, wanted & is_last & (Fraction.day > day - ON_TREATMENT), day - OVERDUE)
-    return _ranked([*worst, *unfinished, *missing])
+    latest = scan_rows.latest_fraction_since(day - catalogue.ON_TREATMENT)
+    missing = _unscanned(session, wanted & latest, day - OVERDUE)
+    return _ranked([*worst, *_scans(session, wanted & scan_rows.UNFINISHED), *missing])
 
 
 def items_of_patient(session: Session, patient: Patient) -> list[WorklistItem]:
-    """Latest first, with the days that were treated and not scanned."""
-    own = Patient.id == patient.id
+    """List a patient's scans, and the days that were treated and not scanned, latest first."""
+    own = scan_rows.of_patient(patient)
     return sorted([*_scans(session, own), *_unscanned(session, own)], key=_moment, reverse=True)
 
 
 def item_of(session: Session, scan: Scan) -> WorklistItem:
+    """Return one scan's row."""
     return _scans(session, Scan.id == scan.id)[0]
 
 
-def _matching(search: str) -> ColumnElement[bool]:
-    fields = Patient.dicom_id, Patient.name
-    return and_(true(), *(or_(*(f.icontains(word, autoescape=True) for f in fields)) for word in search.split()))
+def _scans(session: Session, wanted: scan_rows.Filter) -> list[WorklistItem]:
+    rows = scan_rows.scans(session, wanted, MOST_SCANS)
+    findings = scan_rows.findings(session, Scan.id.in_([row.id for row in rows if row.state == State.DONE]))
+    return [_item(row, [found[1:3] for found in findings[row.id] if found[1] > Severity.NOTE]) for row in rows]
+
+
+def _item(row: Any, findings: list[tuple[int, str]]) -> WorklistItem:
+    priority, state = (
+        {State.FAILED: Priority.FAILED, State.HELD: Priority.HELD}.get(row.state, Priority.UNDER_WAY),
+        row.state,
+    )
+    if row.choice:
+        priority, state = Priority.REVIEWED, row.choice
+    elif findings:
+        priority = Priority[Severity(findings[0][0]).name]
+    elif row.state == State.DONE:
+        priority, state = (Priority.UNDER_WAY, "dose") if row.is_pending else (Priority.WITHIN_LEVELS, state)
+    reasons = [with_remedy(row.reason, row.remedy, on_page=True)] if row.reason else [words for _, words in findings]
+    who, label = (row.patient_id, row.dicom_id, shown_name(row.name)), numbered(row.number, row.planned, row.scan_day)
+    return WorklistItem(priority, state, *who, label, row.acquired_at, row.id, row.station, reasons)
+
+
+def _unscanned(session: Session, wanted: scan_rows.Filter, overdue: date = date.min) -> Iterator[WorklistItem]:
+    for fraction in scan_rows.unscanned(session, wanted, overdue):
+        reason, patient = "Nothing has come since, and the course is unfinished.", fraction.course.patient
+        reason = reason if fraction.scan_day else "Treated, and no scan has come."
+        who = patient.id, patient.dicom_id, shown_name(patient.name)
+        yield WorklistItem(Priority.NO_SCAN, "no scan", *who, fraction_label(fraction), fraction.day, reasons=[reason])
 
 
 def _moment(item: WorklistItem) -> tuple[str, int]:
@@ -116,76 +124,3 @@ def _moment(item: WorklistItem) -> tuple[str, int]:
 
 def _ranked(items: list[WorklistItem]) -> list[WorklistItem]:
     return sorted(items, key=lambda item: (item.priority, _moment(item)), reverse=True)
-
-
-def _scans(session: Session, wanted: ColumnElement[bool]) -> list[WorklistItem]:
-    query = (
-        select(
-            *(
-                Scan.id,
-                Scan.state,
-                Scan.reason,
-                Result.id.label("result"),
-                Decision.choice,
-                DailyDose.is_pending,
-                Series.patient_id,
-            ),
-            *(Patient.dicom_id, Patient.name, Series.acquired_at, Series.station),
-            *(Fraction.number, Fraction.planned, Fraction.scan_day),
-        )
-        .select_from(Scan)
-        .join(Series)
-        .join(Patient)
-        .outerjoin(Fraction, Scan.fraction_id == Fraction.id)
-        .outerjoin(Result, stands())
-        .outerjoin(DailyDose, DailyDose.result_id == Result.id)
-        .outerjoin(Decision, (Decision.scan_id == Scan.id) & ~Decision.void)
-    )
-    rows = session.execute(query.where(wanted).order_by(Series.acquired_at.desc()).limit(MOST_SCANS)).all()
-    found = select(StoredFinding.result_id, StoredFinding.severity, StoredFinding.message).where(
-        StoredFinding.result_id.in_([row.result for row in rows if row.result]), StoredFinding.severity > Severity.NOTE
-    )
-    findings = defaultdict(list)
-    for result_id, severity, message in session.execute(
-        found.order_by(StoredFinding.severity.desc(), StoredFinding.id)
-    ):
-        findings[result_id].append((severity, message))
-    return [_item(row, findings[row.result]) for row in rows]
-
-
-def _item(row: Any, findings: list[tuple[int, str]]) -> WorklistItem:
-    priority = {State.FAILED: Priority.FAILED, State.HELD: Priority.HELD}.get(row.state, Priority.UNDER_WAY)
-    if row.result and row.choice:
-        priority = Priority.REVIEWED
-    elif row.result:
-        priority = Priority[Severity(findings[0][0]).name] if findings else Priority.WITHIN_LEVELS
-        priority = max(priority, Priority.UNDER_WAY) if row.is_pending else priority
-    who = row.patient_id, row.dicom_id, row.name.replace("^", " ").strip()
-    reasons = (
-        [_COMMAND.sub("on the scan's page", row.reason).replace("use on", "say so on")]
-        if row.reason
-        else [message for _, message in findings]
-    )
-    state = row.choice if priority is Priority.REVIEWED else row.state
-    state = "dose" if row.result and priority is Priority.UNDER_WAY else state
-    return WorklistItem(
-        priority,
-        state,
-        *who,
-        numbered(row.number, row.planned, row.scan_day),
-        row.acquired_at,
-        row.id,
-        row.station,
-        reasons,
-    )
-
-
-def _unscanned(session: Session, wanted: ColumnElement[bool], overdue: date = date.min) -> Iterator[WorklistItem]:
-    """Days treated with no scan, and days up to `overdue` that leave their course unfinished."""
-    stalled = (Fraction.day <= overdue) & (Fraction.number < Fraction.planned)
-    query = select(Fraction, Patient).select_from(Fraction).join(Course).join(Patient)
-    for fraction, patient in session.execute(query.where(wanted, (Fraction.scan_day == 0) | stalled)):
-        reason = "Nothing has come since, and the course is unfinished."
-        reason = reason if fraction.scan_day else "Treated, and no scan has come."
-        who = patient.id, patient.dicom_id, patient.name.replace("^", " ").strip()
-        yield WorklistItem(Priority.NO_SCAN, "no scan", *who, fraction_label(fraction), fraction.day, reasons=[reason])

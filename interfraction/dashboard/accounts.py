@@ -11,6 +11,7 @@ from interfraction.errors import InputError
 
 
 def show() -> None:
+    """Draw the Account page."""
     me = sign_in().user
     title(me.name, me.role)
     show_outcome()
@@ -39,7 +40,7 @@ def _everyone() -> None:
     with database().read() as session:
         users = accounts.all_users(session)
     heading("Accounts")
-    table(("Name", "Role", "Signs in"), ((user.name, user.role, user.way) for user in users))
+    table(("Name", "Role", "Signs in"), map(accounts.account_row, users))
     adding, changing = st.columns(2)
     with adding, st.form("add", clear_on_submit=True):
         st.text_input("Name", key="add-name")

@@ -12,7 +12,7 @@ from interfraction.dashboard.store import cookie_name, database
 from interfraction.db import audit
 from interfraction.db.access_models import Access, SignIn, User
 from interfraction.db.models import Patient, Scan
-from interfraction.errors import InterfractionError
+from interfraction.errors import InterfractionError, with_remedy
 
 OUTCOME_SECONDS = 10  # for which it outlasts a redrawing of the page
 
@@ -26,25 +26,27 @@ def sign_in() -> SignIn:
 
 
 def user() -> User:
+    """Return the account that is signed in."""
     return sign_in().user
 
 
 def act(needed: Access, action: Callable[[str], str | None]) -> None:
-    """Every change goes through here, as a widget's callback. The deed is told who acts, and says what it did."""
+    """Run a change as a widget's callback, if the person may. The action is told who acts, and says what it did."""
     actor = user()
     try:
         outcome = ("good", action(actor.name)) if actor.may(needed) else ("bad", f"That needs the {needed} role.")
     except InterfractionError as error:
-        outcome = "bad", str(error)
+        outcome = "bad", with_remedy(error.reason, error.remedy, on_page=True)
     st.session_state["outcome"] = *outcome, time.monotonic() + OUTCOME_SECONDS
 
 
 def button(label: str, needed: Access, action: Callable[[str], str | None], **options: Any) -> None:
+    """Draw a button that runs an action."""
     st.button(label, on_click=act, args=(needed, action), **options)
 
 
 def show_outcome() -> None:
-    """Always takes a place, so that what follows it is not drawn anew."""
+    """Show how the last action went. It always takes a place, so that what follows is not drawn anew."""
     style, words, until = st.session_state.get("outcome", (None, None, 0))
     with st.empty():
         if words and time.monotonic() < until:
@@ -52,7 +54,7 @@ def show_outcome() -> None:
 
 
 def visit(what: str, about: Scan | Patient | None = None) -> dict[str, Any]:
-    """Notes that a page was opened. Returns what the page may keep until the person leaves it."""
+    """Record that a page was opened, and return what the page may keep until the person leaves it."""
     key = what, about and about.id
     if st.session_state.get("visit", {}).get("key") != key:
         _record(user().name, audit.AuditAction.VIEWED, about, what)
@@ -61,7 +63,7 @@ def visit(what: str, about: Scan | Patient | None = None) -> dict[str, Any]:
 
 
 def download(label: str, file: str, content: Callable[[], bytes | str], about: Scan | Patient | None = None) -> None:
-    """The content is made only on a click. No file's name says whose it is."""
+    """Draw a download button. The content is made only on a click, and no file's name says whose it is."""
     name = user().name
 
     def make() -> bytes | str:

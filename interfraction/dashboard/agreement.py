@@ -16,10 +16,11 @@ PERIODS = {"All time": None, "Last year": 365, "Last 90 days": 90, "Last 30 days
 
 
 def show() -> None:
+    """Draw the QA page."""
     visit("QA")
     title("QA", "automatic against reviewed contours of the same scan")
     with database().read() as session:
-        reviews, count = reviewed_organs(session), review_count(session)
+        reviews, count = accuracy.without_demo(reviewed_organs(session)), review_count(session)
     refresh_on_change(_count, count)
     if reviews.empty:
         notice("No contours have been reviewed yet. Approve a scan, or use: interfraction import --reviewed")

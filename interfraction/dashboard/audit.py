@@ -12,10 +12,11 @@ MOST_ROWS = 200
 
 
 def show() -> None:
+    """Draw the Audit page."""
     visit("Audit trail")
     title("Audit trail", "latest first; no entry can be changed or removed")
     with st.container(horizontal=True):
-        search = st.text_input("Search", placeholder="Person, deed or patient ID", label_visibility="collapsed")
+        search = st.text_input("Search", placeholder="Person, action or patient ID", label_visibility="collapsed")
         download("CSV", "audit.csv", lambda: _table(search, None).csv())
     show_table(shown := _table(search, MOST_ROWS))
     if len(shown.rows) == MOST_ROWS:

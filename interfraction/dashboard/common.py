@@ -23,12 +23,12 @@ _PRIORITIES = {
     Priority.NO_SCAN: ("doubt", "○ No scan"),
     Priority.UNDER_WAY: ("busy", "… {}"),
     Priority.WITHIN_LEVELS: ("good", "✓ Within levels"),
-    Priority.REVIEWED: ("calm", "✎ {}"),
+    Priority.REVIEWED: ("plain", "✎ {}"),
 }
 
 
 class Html(str):
-    """Markup of our own, which is not escaped again."""
+    """This is markup of our own, which is not escaped again."""
 
 
 def _markup(value: object) -> str:
@@ -36,6 +36,8 @@ def _markup(value: object) -> str:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Draw a table whose cells stay text."""
+
     def cell(value: object) -> str:
         is_short = isinstance(value, Html) or len(words_of(value)) <= 26
         return f'<td class="{"short" if is_short else ""}">{_markup(value)}</td>'
@@ -48,54 +50,65 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def show_table(shown: Table) -> None:
+    """Draw one of the tables that pages, CSV files and the report share."""
     table(shown.headings, shown.rows)
 
 
 def title(words: str, *facts: object) -> None:
+    """Draw a page's title, with some facts beside it."""
     line = " · ".join(_markup(fact) for fact in facts if fact)
     st.html(f'<h1 class="title">{escape(words)}</h1> <span class="facts">{line}</span>')
 
 
 def heading(words: str) -> None:
+    """Draw the heading of a part of a page."""
     st.html(f'<h2 class="part">{escape(words)}</h2>')
 
 
 def remark(words: str) -> None:
+    """Draw a line of small print."""
     st.html(f'<div class="facts">{escape(words)}</div>')
 
 
-def notice(words: str, style: str = "calm") -> None:
+def notice(words: str, style: str = "plain") -> None:
+    """Draw a message in a coloured box."""
     st.html(f'<div class="notice {style}" role="status">{escape(words)}</div>')
 
 
 def link(words: str, address: str) -> Html:
+    """Return a link to another page of the dashboard."""
     return Html(f'<a class="page" href="{escape(address)}">{escape(words)}</a>')
 
 
 def address_of(item: WorklistItem) -> str:
+    """Return the address of a worklist row's scan, or else of its patient."""
     return f"/fraction?scan={item.scan}" if item.scan else f"/patient?patient={item.patient}"
 
 
 def asked_for(parameter: str) -> int | None:
-    """Addresses hold row numbers, never an identifier."""
+    """Return a row number from the page's address, which never holds an identifier."""
     words = st.query_params.get(parameter, "")
     return int(words) if words.isdecimal() and len(words) < 10 else None
 
 
 def chart(figure: go.Figure, key: str, **options: Any) -> Any:
+    """Draw a Plotly figure with no toolbar."""
     return st.plotly_chart(figure, key=key, config={"displayModeBar": False}, **options)
 
 
 def badge(style: str, words: str) -> Html:
+    """Return a short coloured label."""
     return Html(f'<span class="badge {style}">{escape(words)}</span>')
 
 
 def priority_badge(priority: Priority, state: str = "") -> Html:
+    """Return the badge of a worklist row."""
     style, words = _PRIORITIES[priority]
     return badge(style, words.format(state.capitalize()))
 
 
 def severity_badge(severity: int) -> Html:
+    """Return the badge of a finding."""
     return priority_badge(Priority[Severity(severity).name]) if severity > Severity.NOTE else badge("busy", "Note")
 
 

@@ -20,6 +20,7 @@ KINDS = "today", "accumulated", "projected"
 
 
 def show(result: Result, words: str = "Dose", kind: str = "today", is_editable: bool = False) -> None:
+    """Draw a result's goals and DVHs, or say why it has none."""
     scan, dose = result.scan, result.dose
     if scan.plan is None:
         return

@@ -4,6 +4,7 @@ from functools import partial
 
 import streamlit as st
 
+from interfraction.clinic.findings import needing_attention
 from interfraction.clinic.review.reviewing import revision_of
 from interfraction.clinic.worklist import item_of
 from interfraction.dashboard import dose_panel, resolve_panel, review_panel, synthetic_panel, viewer
@@ -30,6 +31,7 @@ from interfraction.reports.tables import MATCHES, organ_table
 
 
 def show() -> None:
+    """Draw the page of the scan that the address names."""
     with database().read() as session:
         scan = session.get(Scan, asked_for("scan") or 0)
         if scan is None:
@@ -75,11 +77,11 @@ def _news(scan_id: int) -> object:
 def _news_of(scan: Scan) -> object:
     findings = [row.message for row in scan.result.findings] if scan.result else None
     dose = scan.result and scan.result.dose and (scan.result.dose.is_pending, scan.result.dose.made)
-    return revision_of(scan), scan.reason, findings, dose, [(item.state, item.reason) for item in scan.deliveries]
+    return revision_of(scan), scan.reason, findings, dose, [(item.state, item.reason) for item in scan.exports]
 
 
 def _findings(result: Result) -> None:
-    grave = [(severity_badge(row.severity), row.message) for row in result.worst_first if row.severity > Severity.NOTE]
+    grave = [(severity_badge(row.severity), row.message) for row in needing_attention(result)]
     with st.container():
         if grave:
             table((), grave)

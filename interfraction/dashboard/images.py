@@ -19,7 +19,6 @@ from interfraction.db import Session
 from interfraction.db.audit import AuditAction, record
 from interfraction.db.contours import grid_of_series
 from interfraction.db.models import Result, StoredStructureSet
-from interfraction.db.views import result_in
 from interfraction.errors import InputError
 from interfraction.imaging.brush import brushed
 from interfraction.imaging.field_of_view import find_field_of_view
@@ -29,6 +28,8 @@ MOST_VOXELS = 2**26  # beyond which a browser is sent every second or third pixe
 
 
 class Stroke(BaseModel):
+    """A stroke is one drag of the brush over a structure's loops on one slice."""
+
     loops: list[list[tuple[float, float]]]
     path: list[tuple[float, float]]
     radius: Annotated[float, Field(ge=0.5, le=30)]
@@ -37,7 +38,7 @@ class Stroke(BaseModel):
 
 def _answer(request: Request, make: Callable[[Session, Result], Response]) -> Response:
     with database().read() as session:
-        if (result := result_in(session, request.path_params["folder"])) is None:
+        if (result := session.first(Result, folder=request.path_params["folder"])) is None:
             raise HTTPException(404, "The scan has no such result.")
         try:
             return make(session, result)

@@ -11,6 +11,7 @@ from interfraction.db.access_models import Access
 
 
 def show() -> None:
+    """Draw the menu, and the page that is chosen or linked to."""
     st.set_page_config("Interfraction", layout="wide")
     st.html(f"<style>{asset('pages.css')}</style>")
     pages = [

@@ -1,4 +1,4 @@
-"""The one door: nothing behind it is served, and no message is read, without a sign-in that still stands."""
+"""Nothing is served, and no message is read, without a sign-in that still holds."""
 
 from urllib.parse import urlencode, urlsplit
 
@@ -17,10 +17,13 @@ HEADERS = {"X-Frame-Options": "DENY", "X-Content-Type-Options": "nosniff", "Refe
 
 
 class SignInMiddleware:
+    """This middleware stands before every page, image, download and WebSocket message."""
+
     def __init__(self, app: ASGIApp) -> None:
         self.app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Pass a request on if it may be answered, and turn it away if not."""
         if scope["type"] == "lifespan":
             return await self.app(scope, receive, send)
         asking, is_socket = HTTPConnection(scope), scope["type"] == "websocket"

@@ -1,4 +1,4 @@
-"""The site's candidates with their gates, and the personal models."""
+"""This page shows the site models with their acceptance tests, and the patient-specific models."""
 
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -20,17 +20,18 @@ BADGES = {
     ModelState.FAILED: ("bad", "■ Failed"),
     ModelState.REJECTED: ("busy", "✕ Rejected"),
     ModelState.PROPOSED: ("doubt", "△ Proposed"),
-    ModelState.PROMOTED: ("calm", "Promoted"),
+    ModelState.PROMOTED: ("plain", "Promoted"),
     ModelState.ROLLED_BACK: ("busy", "↩ Rolled back"),
 }
 
 
 def show() -> None:
+    """Draw the Models page."""
     visit("Models")
     title("Models")
     show_outcome()
-    listed = model_listing.listing(database())
-    site, personal = listed["site"][::-1], listed["personal"][::-1]
+    listed = model_listing.list_models(database())
+    site, own = listed["site"][::-1], listed["personal"][::-1]
     heading("Site models")
     if site:
         rows: Iterable[Sequence[object]] = (
@@ -50,17 +51,17 @@ def show() -> None:
         table(("State", "Model", "Site", "Name", "Begun", "Decided by", "Outcome"), rows)
         by_number = {model["model"]: model for model in site}
         names = {number: f"Model {number}, {m['site']} {m['kind']}" for number, m in by_number.items()}
-        _one(by_number[st.selectbox("Gate of", list(names), format_func=names.__getitem__, width=320)])
+        _one(by_number[st.selectbox("Acceptance test of", list(names), format_func=names.__getitem__, width=320)])
     else:
         notice("None yet. Candidates are trained on a schedule from reviewed scans. Until then the plan is the guide.")
-    heading("Personal models")
-    if personal:
+    heading("Patient-specific models")
+    if own:
         rows = (
             (m["state"].capitalize(), m["patient_id"], m["plan"], m["label"], m["reviews"], m["reason"])
-            for m in personal[:MOST_PATIENT_MODELS]
+            for m in own[:MOST_PATIENT_MODELS]
         )
         table(("State", "Patient", "Plan", "Name", "Reviews learnt from", "Reason"), rows)
-        remark(f"The latest {min(len(personal), MOST_PATIENT_MODELS)} of {len(personal)}.")
+        remark(f"The latest {min(len(own), MOST_PATIENT_MODELS)} of {len(own)}.")
     else:
         notice("None yet. One is trained for each plan, in idle time.")
 
@@ -82,5 +83,4 @@ def _promote(number: int, by: str) -> str:
 
 
 def _roll_back(model: dict[str, Any], by: str) -> str:
-    number, earlier = site_models.roll_back(database(), model["site"], model["kind"], by, model["model"])
-    return f"Model {number} is withdrawn, and {f'model {earlier}' if earlier else 'none'} is in use."
+    return site_models.roll_back(database(), model["site"], model["kind"], by, model["model"])[1]

@@ -4,6 +4,7 @@ from functools import partial
 
 import streamlit as st
 
+from interfraction.clinic.status import shown_name
 from interfraction.clinic.trends import days_of
 from interfraction.clinic.worklist import WorklistItem, items_of_patient
 from interfraction.dashboard import dose_panel
@@ -29,8 +30,9 @@ from interfraction.reports.trends import Measure, panels, trend_figure
 
 
 def show() -> None:
+    """Draw the page of the patient that the address names, or of the latest."""
     with database().read() as session:
-        names = views.patient_names(session)
+        names = {row.id: f"{row.dicom_id} · {shown_name(row.name)}" for row in views.scanned_patients(session)}
         if not names:
             notice("No patient has a scan yet.")
             return

@@ -15,6 +15,7 @@ from interfraction.reports.tables import words_of
 
 
 def show(scan: Scan) -> None:
+    """Draw the answers that apply to a scan."""
     scan_id, series, typed = scan.id, scan.series, st.session_state
     plans = {
         plan.id: f"{plan.label} (plan {plan.id}), CT of {words_of(plan.series.acquired_at)}" for plan in plans_for(scan)

@@ -10,21 +10,21 @@ import streamlit as st
 
 from interfraction.clinic.export import queue
 from interfraction.clinic.export.folder import export_folder
+from interfraction.clinic.findings import has_finding, needing_attention
 from interfraction.clinic.review import correcting, reviewing
 from interfraction.clinic.worklist import Priority, View, worklist
 from interfraction.dashboard.actions import button, download, user
 from interfraction.dashboard.common import address_of, notice, remark, table
 from interfraction.dashboard.store import database, protocols
 from interfraction.db.access_models import Access
-from interfraction.db.models import Choice, Origin, Scan
-from interfraction.dose.goals import RECALCULATE
+from interfraction.db.models import Choice, Scan
 from interfraction.errors import InputError
-from interfraction.qa.findings import Severity
-from interfraction.reports.tables import words_of
+from interfraction.qa.findings import Code
+from interfraction.reports.tables import place_of, words_of
 
 
 class Review:
-    """One drawing of the panel. Its deeds carry the revision that the person opened, whatever has come since."""
+    """This is one drawing of the panel. Its actions carry the revision that the person opened."""
 
     def __init__(self, scan: Scan, kept: dict[str, Any], may_review: bool) -> None:
         assert scan.result
@@ -48,9 +48,7 @@ class Review:
         worthy = [
             (version.contours.reviewed_at or version.contours.stored_at, number)
             for number, version in self.versions.items()
-            if version.is_approved
-            or version.contours.origin == Origin.EDITED
-            or self.remarks[number].startswith(reviewing.DIFFERS)
+            if version.is_approved or self.remarks[number].is_edit
         ]
         return (
             max(worthy)[1]
@@ -69,6 +67,7 @@ class Review:
         return f"{field}-{self.scan_id}"
 
     def show(self) -> None:
+        """Draw the choice of version, the approval and decision in force, and the form that changes them."""
         truth, decision = self.scan.series.truth, self.scan.decision
         with st.container():
             if len(self.versions) > 1:
@@ -82,12 +81,13 @@ class Review:
             self._form()
 
     def show_exports(self) -> None:
+        """Draw the export buttons, and where the scan has gone."""
         if self.may_review:
             self._exports()
-        if self.scan.deliveries:
+        if self.scan.exports:
             sent = (
-                (d.place, "Yes" if d.approved else "No", d.state.capitalize(), d.reason or d.sent_at)
-                for d in self.scan.deliveries
+                (place_of(d), "Yes" if d.approved else "No", d.state.capitalize(), d.reason or d.sent_at)
+                for d in self.scan.exports
             )
             table(("Exported to", "Approved", "State", ""), sent)
 
@@ -108,15 +108,16 @@ class Review:
             disabled=self.has_unsaved_edits,
             label_visibility="collapsed",
         )
-        if words := self.remarks[self.version.number]:
+        if words := self.remarks[self.version.number].words:
             remark(words)
 
     @property
     def has_unsaved_edits(self) -> bool:
+        """Say whether the viewer holds brush strokes that are not saved."""
         return bool(st.session_state.get("viewer", {}).get("unsaved"))
 
     def _form(self) -> None:
-        is_normal = all(row.severity <= Severity.NOTE for row in self.result.findings)
+        is_normal = not needing_attention(self.result)
         names = [row.name for row in self.version.contours.contours if row.loop_sizes]
         with st.container(horizontal=True):
             st.multiselect("Reject", names, key=self._key("rejected"), placeholder="None: all are accepted")
@@ -151,7 +152,7 @@ class Review:
 
     def _exports(self) -> None:
         peers = [name for name, peer in database().home.settings.peers.items() if peer.port]
-        if any(row.code == RECALCULATE for row in self.result.findings):
+        if has_finding(self.result, Code.RECALCULATE):
             notice("▲ The dose needs recalculating. Export the synthetic CT to the planning system:", "bad")
         what = "approved" if self.scan.series.truth else "unapproved automatic"
         with st.container(horizontal=True, vertical_alignment="center"):
@@ -195,6 +196,7 @@ class Review:
         return f"The approval is withdrawn.{_recall(holders)}"
 
     def correct(self, number: int, edits: dict[str, dict[str, Any]], by: str) -> str:
+        """Save the viewer's strokes as a new version, and say what follows."""
         by_slice = {name: {int(key): loops for key, loops in slices.items()} for name, slices in edits.items()}
         holders = correcting.correct(database(), self.scan_id, by, number, by_slice, self.seen)
         self._start_afresh()
@@ -205,7 +207,7 @@ class Review:
         with reviewing.changing(database(), self.scan_id, self.seen) as (session, scan):
             if queue.outgoing(scan).id != self.version.contours.id:
                 raise InputError("The version shown is not the one that would go. Approve it first.")
-            queue.queue(session, scan, peer, by)
+            queue.queue_export(session, scan, peer, by)
         return f"Queued for {peer}."
 
 

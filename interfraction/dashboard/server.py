@@ -1,4 +1,4 @@
-"""Starting Streamlit behind the gate, so that it calls nobody."""
+"""Streamlit is started here, behind the sign-in middleware and so that it calls nobody."""
 
 from urllib.parse import urlsplit
 
@@ -12,6 +12,7 @@ from interfraction.settings import LOOPBACK, Home
 
 
 def serve_dashboard(home: Home) -> None:
+    """Run the dashboard until it is killed."""
     settings = home.settings.dashboard
     public = urlsplit(settings.address).hostname
     options = {

@@ -15,6 +15,7 @@ from interfraction.reports.profiles import profile_figure
 
 @st.fragment
 def show(stack: list[str], folder: str) -> None:
+    """Draw a chosen slice of the CBCT and the synthetic CT, with their profiles."""
     chosen = st.slider(
         "Slice of the profiles, from feet to head", 1, len(stack), len(stack) // 2, key=f"slice-{folder}"
     )

@@ -5,13 +5,14 @@ from functools import partial
 import streamlit as st
 
 from interfraction.clinic import aliases
-from interfraction.clinic.health import health_of, latest_deliveries
+from interfraction.clinic.health import health_of, troubles
 from interfraction.dashboard.actions import button, show_outcome, user, visit
 from interfraction.dashboard.common import REFRESH_SECONDS, badge, heading, link, notice, remark, table, title
 from interfraction.dashboard.store import database
 from interfraction.db import views
 from interfraction.db.access_models import Access
-from interfraction.reports.tables import words_of
+from interfraction.db.models import Export
+from interfraction.reports.tables import place_of, words_of
 
 LOW_DISK_BYTES = 10 * 10**9
 JOBS = {
@@ -19,12 +20,13 @@ JOBS = {
     "worker": "Contours scans",
     "dashboard": "Serves these pages",
     "courier": "Sends exports",
-    "trainer": "Trains personal models",
+    "trainer": "Trains patient-specific models",
     "scheduler": "Runs pulls and retraining",
 }
 
 
 def show() -> None:
+    """Draw the System page."""
     visit("System")
     title("System")
     show_outcome()
@@ -52,9 +54,9 @@ def _live() -> None:
     rows = [
         (
             badge("good", "✓ Running") if alive else badge("bad", "■ Stopped"),
-            part.capitalize(),
+            "Export worker" if part == "courier" else part.capitalize(),
             jobs[part],
-            ", ".join(pulse.host for pulse in alive),
+            ", ".join(beat.host for beat in alive),
         )
         for part, alive in health.parts.items()
     ]
@@ -65,19 +67,19 @@ def _live() -> None:
     table([state.capitalize() for state in health.scans], [[f"{count:,}" for count in health.scans.values()]])
     heading("Exports")
     with database().read() as session:
-        if troubles := views.troubles(session, database().home):
+        if failing := troubles(session, database().home):
             notice("■ Not sent or not pulled:", "bad")
-            table(("Peer", "What", "Reason"), troubles)
+            table(("Peer", "What", "Reason"), failing)
         sent = [
             (
                 d.requested_at,
                 link(f"Scan {d.scan_id}", f"/fraction?scan={d.scan_id}"),
-                d.place,
+                place_of(d),
                 "Yes" if d.approved else "No",
                 d.requested_by,
                 d.state.capitalize(),
             )
-            for d in latest_deliveries(session, 15)
+            for d in views.latest(session, Export, 15)
         ]
     if sent:
         table(("Asked", "Scan", "To", "Approved", "By", "State"), sent)

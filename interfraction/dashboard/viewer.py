@@ -4,22 +4,23 @@ from functools import partial
 
 import streamlit as st
 
+from interfraction.clinic.findings import needing_attention
 from interfraction.dashboard.actions import act
 from interfraction.dashboard.review_panel import Review
 from interfraction.dashboard.store import asset
 from interfraction.db.access_models import Access
 from interfraction.protocols import Role
-from interfraction.qa.findings import Severity
 
 
 def show(review: Review) -> None:
+    """Mount the viewer on the version that is under review."""
     result = review.result
 
     def save() -> None:
         if saved := st.session_state["viewer"].get("saved"):
             act(Access.REVIEWER, partial(review.correct, saved["version"], saved["edits"]))
 
-    flagged = [row.organ for row in result.worst_first if row.organ and row.severity > Severity.NOTE]
+    flagged = [row.organ for row in needing_attention(result) if row.organ]
     organs = [row.organ for row in result.changes if row.role in (Role.ORGAN, Role.TARGET)]
     data = {
         "source": f"/data/{result.folder}",

@@ -5,6 +5,7 @@ from datetime import date
 
 import streamlit as st
 
+from interfraction.clinic.health import troubles
 from interfraction.clinic.worklist import MOST_SCANS, Priority, View, WorklistItem, worklist
 from interfraction.dashboard.actions import download, show_outcome, visit
 from interfraction.dashboard.common import (
@@ -19,7 +20,6 @@ from interfraction.dashboard.common import (
     title,
 )
 from interfraction.dashboard.store import database
-from interfraction.db import views
 from interfraction.heartbeat import stopped_parts
 from interfraction.reports.tables import scan_table
 
@@ -34,6 +34,7 @@ STATES = {
 
 
 def show() -> None:
+    """Draw the worklist."""
     visit("Worklist")
     top = st.container()
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -50,11 +51,11 @@ def show() -> None:
             with database().read() as session:
                 return (
                     worklist(session, view or View.OPEN, search, day),
-                    views.troubles(session, home),
+                    troubles(session, home),
                     stopped_parts(home),
                 )
 
-        everything, troubles, stopped = shown = look()
+        everything, failing, stopped = shown = look()
         linacs = sorted({item.linac for item in everything if item.linac})
         linac = st.selectbox(
             "Linac", linacs, None, key="linac", placeholder="Any linac", label_visibility="collapsed", width=190
@@ -81,9 +82,9 @@ def show() -> None:
     if len(items) > MOST_ROWS:
         whole = f"the latest {MOST_SCANS:,}" if len(everything) >= MOST_SCANS else f"{len(items):,}"
         remark(f"The first {MOST_ROWS} of {whole} are shown. Search, or download them.")
-    if troubles:
+    if failing:
         heading("Not sent or not pulled")
-        table(("Peer", "What", "Reason"), troubles)
+        table(("Peer", "What", "Reason"), failing)
     refresh_on_change(look, shown)
 
 

@@ -1,9 +1,10 @@
-"""The database: what is stored, and what work is owed."""
+"""The database holds what is stored and what work is pending. It has tables and queries, and no clinical rule."""
 
 from interfraction.db import (
     access_models,  # each adds its tables
     models,  # each adds its tables
 )
 from interfraction.db.database import Database, DatabaseError, Session
+from interfraction.db.models import JobKind
 
-__all__ = ["Database", "DatabaseError", "Session", "access_models", "models"]
+__all__ = ["Database", "DatabaseError", "JobKind", "Session", "access_models", "models"]

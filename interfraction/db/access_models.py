@@ -9,7 +9,7 @@ from interfraction.db.columns import Base, Utc, flag, now, owned, owner
 
 
 class Access(StrEnum):
-    """Each may do all that the one before may."""
+    """Each role may do all that the one before it may."""
 
     VIEWER = "viewer"
     REVIEWER = "reviewer"
@@ -17,6 +17,8 @@ class Access(StrEnum):
 
 
 class User(Base):
+    """A user is a named account on the dashboard."""
+
     __tablename__ = "users"
 
     name: Mapped[str] = mapped_column(unique=True)
@@ -30,20 +32,17 @@ class User(Base):
 
     sign_ins: Mapped[list["SignIn"]] = owned(back_populates="user")
 
-    @property
-    def way(self) -> str:
-        ways = {"disabled": self.disabled, "by OIDC": self.by_oidc, "by password": self.password_hash}
-        return next((words for words, is_so in ways.items() if is_so), "by link only")
-
     def void_links(self) -> None:
+        """Make the account's sign-in links stop working."""
         self.sign_ins = [item for item in self.sign_ins if not item.is_link]
 
     def may(self, needed: Access) -> bool:
+        """Say whether the account has a role, or a higher one."""
         return list(Access).index(Access(self.role)) >= list(Access).index(needed)
 
 
 class SignIn(Base):
-    """A browser's cookie, or a link that gives one."""
+    """A sign-in is a browser's cookie, or a link that gives one."""
 
     __tablename__ = "sign_ins"
 
@@ -57,7 +56,7 @@ class SignIn(Base):
 
 
 class AuditEntry(Base):
-    """Triggers refuse to change or delete one. It outlives its patient, and so holds nothing that identifies them."""
+    """An entry cannot be changed or deleted. It outlives its patient, and so holds nothing that identifies them."""
 
     __tablename__ = "audit"
 

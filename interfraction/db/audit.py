@@ -12,6 +12,8 @@ from interfraction.db.models import Patient, Scan
 
 
 class AuditAction(StrEnum):
+    """These are the actions that the trail records, as it stores them."""
+
     SIGNED_IN = "signed in"
     REFUSED = "sign-in refused"
     SIGNED_OUT = "signed out"
@@ -35,7 +37,7 @@ class AuditAction(StrEnum):
 def record(
     session: Session, actor: str, action: AuditAction, about: Scan | Patient | None = None, detail: str = ""
 ) -> None:
-    """In the transaction of the deed itself. The detail must not identify a patient."""
+    """Add an entry, in the transaction of the action itself. The detail must not identify a patient."""
     patient = about.series.patient if isinstance(about, Scan) else about
     if patient and not patient.audit_key:
         patient.audit_key = uuid.uuid4().hex
@@ -47,7 +49,7 @@ def record(
 def trail(
     session: Session, search: str = "", scan: Scan | None = None, most: int | None = None
 ) -> Sequence[tuple[AuditEntry, str | None]]:
-    """Latest first, each with its patient's ID, unless the patient has been deleted."""
+    """Return entries latest first, each with its patient's ID unless the patient has been deleted."""
     query = select(AuditEntry, Patient.dicom_id).outerjoin(Patient, Patient.audit_key == AuditEntry.patient_key)
     if search:
         fields = AuditEntry.actor, AuditEntry.action, Patient.dicom_id

@@ -1,90 +1,94 @@
 """Queries for taking objects in and linking them."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import date, datetime, timedelta
 
-from sqlalchemy import select, update
+from sqlalchemy import ColumnElement, select, update
+from sqlalchemy.orm import aliased
 
 from interfraction.db.columns import now
 from interfraction.db.database import Session
 from interfraction.db.models import (
-    Listing,
-    Origin,
+    DEMO_PREFIX,
+    Course,
+    Export,
+    Fraction,
     Patient,
+    Plan,
     Result,
     Scan,
     Series,
     State,
     StoredObject,
-    StoredStructureSet,
 )
 
-
-def object_by_digest(session: Session, digest: str) -> StoredObject | None:
-    return session.scalar(select(StoredObject).filter_by(digest=digest))
+ON_TREATMENT = timedelta(days=21)
 
 
-def patient_by_id(session: Session, dicom_id: str) -> Patient | None:
-    return session.scalar(select(Patient).filter_by(dicom_id=dicom_id))
-
-
-def series_by_uid(session: Session, uid: str) -> Sequence[Series]:
-    """More than one only if slices of one series carry different patient IDs."""
-    return session.scalars(select(Series).filter_by(uid=uid)).all()
-
-
-def slices_of(session: Session, series: Series) -> Sequence[StoredObject]:
-    return session.scalars(select(StoredObject).filter_by(series_id=series.id).order_by(StoredObject.id)).all()
-
-
-def objects_of(session: Session, patient: Patient, kind: str) -> Sequence[StoredObject]:
-    """The patient's objects of one kind, other than slices."""
-    query = select(StoredObject).filter_by(patient_id=patient.id, series_id=None, kind=kind)
-    return session.scalars(query.order_by(StoredObject.id)).all()
-
-
-def outdated_objects(session: Session, most: int) -> Sequence[StoredObject]:
-    return session.scalars(select(StoredObject).filter_by(outdated=True).limit(most)).all()
-
-
-def not_come(session: Session, patient_id: int, uids: Iterable[str]) -> set[str]:
-    """Those of some objects that have not come for a patient, or have come only damaged."""
+def missing_uids(session: Session, patient_id: int, uids: Iterable[str]) -> set[str]:
+    """Return those of some objects that have not come for a patient, or have come only damaged."""
     absent = set(uids)
     query = select(StoredObject).where(StoredObject.patient_id == patient_id, StoredObject.uid.in_(absent))
     return absent - {stored.uid for stored in session.scalars(query) if not stored.details.get("damaged")}
 
 
-def listing_of(session: Session, patient_id: int, series_uid: str) -> Listing | None:
-    return session.scalar(select(Listing).filter_by(patient_id=patient_id, series_uid=series_uid))
-
-
-def received_sets(session: Session, patient: Patient) -> Sequence[StoredStructureSet]:
-    query = select(StoredStructureSet).filter_by(patient_id=patient.id, origin=Origin.RECEIVED)
-    return session.scalars(query.order_by(StoredStructureSet.id)).all()
-
-
-def set_of_object(session: Session, stored: StoredObject) -> StoredStructureSet | None:
-    session.flush()
-    return session.scalar(select(StoredStructureSet).filter_by(object_id=stored.id))
-
-
 def series_of_synthetic_ct(session: Session, sct_uids: Sequence[str]) -> Series | None:
-    """The CBCT from which one of our synthetic CTs was made."""
+    """Return the CBCT from which one of our synthetic CTs was made."""
     return session.scalar(select(Series).join(Scan).join(Result).where(Result.sct_series_uid.in_(sct_uids)))
 
 
 def planning_frame_is_anothers(session: Session, patient: Patient, frame_uids: set[str]) -> bool:
+    """Say whether one of some frames of reference is that of another patient's planning CT."""
     query = select(Series.id).where(Series.frame_uid.in_(frame_uids), Series.patient_id != patient.id, ~Series.is_cbct)
     return session.scalar(query.limit(1)) is not None
 
 
 def patients_due(session: Session, moment: datetime) -> Sequence[int]:
+    """Return the patients who are due to be reconciled by a moment, earliest first."""
     return session.scalars(
         select(Patient.id).where(Patient.reconcile_at <= moment).order_by(Patient.reconcile_at)
     ).all()
 
 
-def look_again_at_held(session: Session) -> None:
-    """A change of settings or protocols may free a held scan."""
+def reconcile_held_soon(session: Session) -> None:
+    """Make every patient with a held scan due, since new settings or protocols may free it."""
     held = select(Series.patient_id).join(Scan).where(Scan.state == State.HELD)
     session.execute(update(Patient).where(Patient.id.in_(held)).values(reconcile_at=now()))
+
+
+def on_treatment() -> ColumnElement[bool]:
+    """Select the patients of whom a CBCT has come, or who have been treated, in the last three weeks."""
+    series, fraction, course = aliased(Series), aliased(Fraction), aliased(Course)
+    scanned = select(series.patient_id).where(series.is_cbct, series.received_at > now() - ON_TREATMENT)
+    treated = select(course.patient_id).join(fraction).where(fraction.day > date.today() - ON_TREATMENT)
+    return Patient.id.in_(scanned.union(treated))
+
+
+def patients_to_pull(session: Session, planned_since: datetime) -> Sequence[Patient]:
+    """Return the real patients who are on treatment, or whose planning CT has come since a moment."""
+    planned = (
+        select(Series.patient_id).join(Plan, Plan.series_id == Series.id).where(Series.received_at > planned_since)
+    )
+    query = select(Patient).where(on_treatment() | Patient.id.in_(planned), Patient.dicom_id != "")
+    return session.scalars(query.where(~Patient.dicom_id.startswith(DEMO_PREFIX)).order_by(Patient.id)).all()
+
+
+def our_own(session: Session, patient_id: int) -> set[str]:
+    """Return the UIDs of a patient's synthetic CT series, and of every object that we have sent."""
+    scts = select(Result.sct_series_uid).join(Scan).join(Series).filter_by(patient_id=patient_id)
+    sent = select(Export.object_uids).join(Scan).join(Series).filter_by(patient_id=patient_id)
+    return {*session.scalars(scts), *(uid for uids in session.scalars(sent) for uid in uids)}
+
+
+def is_scan_arriving(session: Session, since: datetime) -> bool:
+    """Say whether an incomplete scan has had a slice since a moment."""
+    query = select(Scan.id).join(Series).where(Scan.state == State.RECEIVING, Series.received_at > since)
+    return session.scalar(query.limit(1)) is not None
+
+
+def expected_plan(session: Session, since: datetime) -> Plan | None:
+    """Return the newest usable plan of the patient whose slices came last, if they came since a moment."""
+    latest = select(Series.patient_id).where(Series.received_at > since).order_by(Series.received_at.desc())
+    plans = select(Plan).join(Course).join(Series, Plan.series_id == Series.id).where(Plan.problem.is_(None))
+    plans = plans.where(Course.patient_id == latest.limit(1).scalar_subquery())
+    return session.scalar(plans.order_by(Series.acquired_at.desc().nulls_last(), Plan.id.desc()).limit(1))

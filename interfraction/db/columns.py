@@ -8,23 +8,28 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 
 def now() -> datetime:
+    """Return the present moment, in UTC."""
     return datetime.now(UTC)
 
 
 class Utc(TypeDecorator[datetime]):
-    """A moment by our own clock. Times from DICOM have no zone, and are stored as they are."""
+    """This column holds a moment by our own clock. Times from DICOM have no zone, and are stored as they are."""
 
     impl = DateTime
     cache_ok = True
 
     def process_bind_param(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        """Store a moment as UTC, with no zone."""
         return value and value.astimezone(UTC).replace(tzinfo=None)
 
     def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        """Give a stored moment its zone back."""
         return value and value.replace(tzinfo=UTC)
 
 
 class Base(DeclarativeBase):
+    """Every table has a number as its key, and constraints with predictable names."""
+
     metadata = MetaData(
         naming_convention={
             "pk": "pk_%(table_name)s",
@@ -39,16 +44,20 @@ class Base(DeclarativeBase):
 
 
 def owner(table: str) -> Any:
+    """Declare a foreign key to the row that this one is deleted with."""
     return mapped_column(ForeignKey(f"{table}.id", ondelete="CASCADE"), index=True)
 
 
 def link(table: str) -> Any:
+    """Declare a foreign key that becomes null when its row is deleted."""
     return mapped_column(ForeignKey(f"{table}.id", ondelete="SET NULL"), index=True)
 
 
 def flag(**options: Any) -> Any:
+    """Declare a column that is false by default."""
     return mapped_column(default=False, server_default=false(), **options)
 
 
 def owned(**options: Any) -> Any:
+    """Declare a relationship to rows that cannot outlive this one."""
     return relationship(cascade="all, delete-orphan", passive_deletes=True, **options)

@@ -7,19 +7,18 @@ from sqlalchemy import select
 
 from interfraction.db.database import Session
 from interfraction.db.models import Contour, Origin, Series, StoredObject, StoredStructureSet
-from interfraction.imaging import structures as shapes
 from interfraction.imaging.grid import Array, Grid
-from interfraction.imaging.structures import Structure
-
-CORRECTED, REJECTED = "Corrected in review", "Rejected in review"  # in a contour's note
+from interfraction.imaging.structures import ReviewMark, Structure, StructureSet
 
 
 def contour_row(structure: Structure) -> Contour:
+    """Turn a structure into a row."""
     return Contour(
         name=structure.name,
         kind=structure.kind,
         colour=list(structure.colour),
         note=structure.note,
+        review=structure.review,
         slab_mm=structure.slab_mm,
         loop_sizes=[len(loop) for loop in structure.contours],
         points=b"".join(loop.astype("<f4").tobytes() for loop in structure.contours),
@@ -27,37 +26,42 @@ def contour_row(structure: Structure) -> Contour:
 
 
 def set_row(series: Series, origin: Origin, author: str, label: str, drawn: Sequence[Structure]) -> StoredStructureSet:
+    """Turn some structures on a series into a structure set's rows."""
     return StoredStructureSet(
         patient_id=series.patient_id,
         series_id=series.id,
         origin=origin,
         author=author,
         label=label,
-        digest=shapes.StructureSet(tuple(drawn), series.frame_uid).digest,
+        digest=StructureSet(tuple(drawn), series.frame_uid).digest,
         contours=[contour_row(structure) for structure in drawn],
     )
 
 
 def structures_of(structure_set: StoredStructureSet) -> list[Structure]:
+    """Turn a structure set's rows back into structures."""
     structures = []
     for row in structure_set.contours:
         points = np.frombuffer(row.points, "<f4").reshape(-1, 3).astype(float)
         loops = tuple(np.split(points, np.cumsum(row.loop_sizes, dtype=int))[:-1])
         red, green, blue = row.colour
-        structures.append(Structure(row.name, loops, row.kind, (red, green, blue), row.note, row.slab_mm))
+        review = ReviewMark(row.review) if row.review else None
+        structures.append(Structure(row.name, loops, row.kind, (red, green, blue), row.note, row.slab_mm, review))
     return structures
 
 
 def store_grid(series: Series, grid: Grid) -> None:
+    """Keep a series' geometry in its row."""
     series.grid = {"shape": grid.shape, "affine": grid.affine.tolist()}
 
 
 def grid_of_series(series: Series) -> Grid:
+    """Return a series' geometry, without reading a file."""
     return Grid(tuple(series.grid["shape"]), np.array(series.grid["affine"]), series.frame_uid)
 
 
 def planes_of_series(session: Session, series: Series) -> Array:
-    """A point of each slice, from feet to head."""
+    """Return a point of each slice, from feet to head."""
     details = dict(
         session.execute(select(StoredObject.digest, StoredObject.details).filter_by(series_id=series.id)).all()
     )

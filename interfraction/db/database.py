@@ -1,27 +1,44 @@
 """Opening the database, and transactions on it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 from filelock import FileLock
-from sqlalchemy import Connection, create_engine, event, inspect, text
+from sqlalchemy import Connection, create_engine, delete, event, inspect, orm, select, text
 from sqlalchemy.exc import ArgumentError, OperationalError
 from sqlalchemy.exc import SQLAlchemyError as DatabaseError
-from sqlalchemy.orm import Session
 
+from interfraction.db.columns import Base
 from interfraction.errors import ServiceError, SettingsError
 from interfraction.settings import Home
 
 __all__ = ["Database", "DatabaseError", "Session"]
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+AnyRow = TypeVar("AnyRow", bound=Base)
+
+
+class Session(orm.Session):
+    """This session can also look rows up by the values of their columns."""
+
+    def every(self, table: type[AnyRow], **equal: object) -> Sequence[AnyRow]:
+        """Return the rows whose columns have some values, oldest first."""
+        return self.scalars(select(table).filter_by(**equal).order_by(table.id)).all()
+
+    def first(self, table: type[AnyRow], **equal: object) -> AnyRow | None:
+        """Return the oldest row whose columns have some values, if there is one."""
+        return self.scalar(select(table).filter_by(**equal).order_by(table.id).limit(1))
+
+    def erase(self, row: Base) -> None:
+        """Delete a row, and leave it to the database to delete all that belongs to it."""
+        self.execute(delete(type(row)).filter_by(id=row.id))
 
 
 class Database:
-    """A connection pool on a database that has been brought up to date."""
+    """This is a connection pool on a home's database, which it brings up to date when it opens."""
 
     def __init__(self, home: Home, url: str | None = None) -> None:
         self.home = home.create()
@@ -42,12 +59,13 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
+        """Open a session that only reads."""
         with Session(self.engine) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """One transaction. Writers take turns, so whatever one reads stays true until it commits."""
+        """Open a transaction. Writers take turns, so whatever one reads stays true until it commits."""
         with Session(self.engine.execution_options(writing=True), expire_on_commit=False) as session, session.begin():
             if self.engine.dialect.name == "postgresql":
                 session.execute(text("SELECT pg_advisory_xact_lock(1)"))
@@ -77,6 +95,7 @@ class Database:
 
 
 def sqlite_url(path: Path) -> str:
+    """Return the address of a SQLite file, whatever characters its path has."""
     return f"sqlite:///{quote(str(path))}"
 
 

@@ -35,17 +35,18 @@ def write_whole(folder: Path, name: str, content: bytes) -> Path:
 
 
 def deposit(home: Home, content: bytes) -> Path:
+    """Put a received object in the inbox, on the disk."""
     return write_whole(home.inbox, f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.dcm", content)
 
 
 def waiting_span(home: Home) -> tuple[float, float] | None:
-    """When the oldest and the newest object in the inbox came. It is asked often, and while senders are waiting."""
+    """Return when the oldest and the newest object in the inbox came. It is quick, since senders are waiting."""
     names = [name for name in os.listdir(home.inbox) if DEPOSIT.fullmatch(name)]  # noqa: PTH208
     return (int(min(names).split("-")[0]) / 1e9, int(max(names).split("-")[0]) / 1e9) if names else None
 
 
 def waiting(home: Home) -> list[Path]:
-    """The inbox, oldest first."""
+    """Return the files in the inbox, oldest first."""
     return sorted(path for path in home.inbox.iterdir() if DEPOSIT.fullmatch(path.name))
 
 
@@ -62,6 +63,7 @@ def file_away(home: Home, deposits: Iterable[tuple[Path, str]]) -> None:
 
 
 def read_archived(home: Home, digest: str) -> Dataset:
+    """Read the archived object that has a digest."""
     return require_whole(parse(home.object_path(digest).read_bytes()))
 
 

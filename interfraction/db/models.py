@@ -4,15 +4,18 @@ from datetime import date, datetime
 from enum import StrEnum
 from typing import Any
 
-from sqlalchemy import ForeignKey, UniqueConstraint
-from sqlalchemy.orm import Mapped, mapped_column, relationship
+from sqlalchemy import ForeignKey, UniqueConstraint, func
+from sqlalchemy.orm import Mapped, column_property, mapped_column, relationship
 
 from interfraction.db.columns import Base, Utc, flag, link, now, owned, owner
 
 DEMO_PREFIX = "INTERFRACTION-DEMO-"  # of a patient ID
+UNMEASURED_ROLES = "body", "aid"
 
 
 class State(StrEnum):
+    """A scan is in one of these states. A patient-specific model uses the last four."""
+
     RECEIVING = "receiving"
     HELD = "held"
     QUEUED = "queued"
@@ -22,6 +25,8 @@ class State(StrEnum):
 
 
 class Origin(StrEnum):
+    """The origin says who or what made a structure set."""
+
     RECEIVED = "received"  # from a planning system or a linac
     ENGINE = "engine"
     EDITED = "edited"  # by a person, on the dashboard
@@ -29,6 +34,8 @@ class Origin(StrEnum):
 
 
 class Choice(StrEnum):
+    """These are the decisions that a person can take on a scan."""
+
     CONTINUE = "continue"
     COACH = "coach preparation"
     IMAGE_AGAIN = "image again"
@@ -36,6 +43,8 @@ class Choice(StrEnum):
 
 
 class ExportState(StrEnum):
+    """An export is queued until it is sent, given up or cancelled."""
+
     QUEUED = "queued"
     SENT = "sent"
     FAILED = "failed"
@@ -43,6 +52,8 @@ class ExportState(StrEnum):
 
 
 class ModelState(StrEnum):
+    """A site model is trained, then proposed or rejected by its acceptance test, then promoted by a person."""
+
     TRAINING = "training"
     FAILED = "failed"
     REJECTED = "rejected"
@@ -52,11 +63,13 @@ class ModelState(StrEnum):
 
 
 class Patient(Base):
+    """A patient is one DICOM patient ID."""
+
     __tablename__ = "patients"
 
     dicom_id: Mapped[str] = mapped_column(unique=True)
     name: Mapped[str]
-    reconcile_at: Mapped[datetime | None] = mapped_column("settle_at", Utc, index=True)
+    reconcile_at: Mapped[datetime | None] = mapped_column(Utc, index=True)  # when their links must next be derived
     audit_key: Mapped[str | None] = mapped_column(index=True)  # random; all that the audit trail knows of them
 
     series: Mapped[list["Series"]] = owned(back_populates="patient", order_by="Series.id")
@@ -64,7 +77,7 @@ class Patient(Base):
 
 
 class Series(Base):
-    """A CT series: a planning CT, a CBCT or something else."""
+    """A series is a planning CT, a CBCT or some other CT."""
 
     __tablename__ = "series"
     __table_args__ = (UniqueConstraint("patient_id", "uid"),)
@@ -98,13 +111,13 @@ class Series(Base):
 
     @property
     def truth(self) -> "StoredStructureSet | None":
-        """The structure set that a person last vouched for."""
+        """Return the structure set that a person last approved."""
         reviewed = [(item.reviewed_at, item.id, item) for item in self.structure_sets if item.reviewed_at]
         return max(reviewed)[2] if reviewed else None
 
 
 class StoredObject(Base):
-    """One DICOM object in the archive."""
+    """This row describes one DICOM object in the archive."""
 
     __tablename__ = "objects"
 
@@ -116,13 +129,14 @@ class StoredObject(Base):
     received_at: Mapped[datetime] = mapped_column(Utc)
     details: Mapped[dict[str, Any]]  # what linking needs, so that it reads no file
     set_aside: Mapped[str | None] = mapped_column(index=True)  # why it is not used
-    outdated: Mapped[bool] = flag(index=True)  # an earlier release read less from it than we now need
 
     patient: Mapped[Patient | None] = relationship()
     series: Mapped[Series | None] = relationship()
 
 
 class StoredStructureSet(Base):
+    """This row is one set of contours on a series, with its origin and any approval."""
+
     __tablename__ = "structure_sets"
 
     patient_id: Mapped[int] = owner("patients")
@@ -142,7 +156,7 @@ class StoredStructureSet(Base):
 
 
 class Contour(Base):
-    """All the loops of one structure."""
+    """This row holds all the loops of one structure."""
 
     __tablename__ = "contours"
 
@@ -151,12 +165,15 @@ class Contour(Base):
     kind: Mapped[str]
     colour: Mapped[list[Any]]
     note: Mapped[str]
+    review: Mapped[str | None]  # a ReviewMark
     slab_mm: Mapped[float | None]
     loop_sizes: Mapped[list[Any]]
     points: Mapped[bytes] = mapped_column(deferred=True)  # little-endian float32 (x, y, z), in LPS mm
 
 
 class Course(Base):
+    """A course is a patient's treatment at one site: its plans and its fractions."""
+
     __tablename__ = "courses"
 
     patient_id: Mapped[int] = owner("patients")
@@ -166,10 +183,11 @@ class Course(Base):
     patient: Mapped[Patient] = relationship(back_populates="courses")
     plans: Mapped[list["Plan"]] = relationship(back_populates="course", order_by="Plan.id", passive_deletes=True)
     fractions: Mapped[list["Fraction"]] = owned(back_populates="course", order_by="Fraction.day")
+    job: Mapped["Job | None"] = owned()  # while any of its doses is pending
 
 
 class Plan(Base):
-    """A planning CT with one structure set. A replan is another plan in the same course."""
+    """A plan is a planning CT with one structure set. A replan is another plan in the same course."""
 
     __tablename__ = "plans"
 
@@ -179,6 +197,7 @@ class Plan(Base):
     label: Mapped[str]
     organ_choices: Mapped[dict[str, Any]] = mapped_column(default=dict)  # made by a person
     problem: Mapped[str | None]
+    remedy: Mapped[str | None]  # a Remedy for that problem
 
     course: Mapped[Course] = relationship(back_populates="plans")
     structure_set: Mapped[StoredStructureSet] = relationship()
@@ -187,7 +206,7 @@ class Plan(Base):
 
 
 class Fraction(Base):
-    """A day of treatment."""
+    """A fraction is a day with a scan or a treatment record."""
 
     __tablename__ = "fractions"
     __table_args__ = (UniqueConstraint("course_id", "day"),)
@@ -203,7 +222,7 @@ class Fraction(Base):
 
 
 class Scan(Base):
-    """A CBCT, and the work owed on it."""
+    """A scan is a CBCT with its plan, its state and its results."""
 
     __tablename__ = "scans"
     __table_args__ = ({"sqlite_autoincrement": True},)  # people quote a scan's number, so none is used twice
@@ -214,48 +233,40 @@ class Scan(Base):
     reg_id: Mapped[int | None] = link("objects")
     state: Mapped[str] = mapped_column(index=True, default=State.RECEIVING)
     reason: Mapped[str | None]
+    remedy: Mapped[str | None]  # a Remedy for that reason
     plan_is_chosen: Mapped[bool] = mapped_column(default=False)  # by a person
     same_patient: Mapped[bool] = flag()  # a person has vouched for it, though name or birth date differ from the plan's
     plan_dose: Mapped[dict[str, Any] | None]  # the RT Doses that add up to its plan's dose, or why there are none
     inputs: Mapped[str | None]  # a hash of all that the result depends on
-    submitted_at: Mapped[datetime | None] = mapped_column(Utc)
-    ticket: Mapped[str | None]  # held by the one run that may store a result
-    heartbeat_at: Mapped[datetime | None] = mapped_column(Utc)
-    attempts: Mapped[int] = mapped_column(default=0)
 
     series: Mapped[Series] = relationship(back_populates="scan")
     plan: Mapped[Plan | None] = relationship()
     fraction: Mapped[Fraction | None] = relationship(back_populates="scans")
     reg: Mapped[StoredObject | None] = relationship()
     results: Mapped[list["Result"]] = owned(back_populates="scan", order_by="Result.id")
-    deliveries: Mapped[list["Export"]] = owned(back_populates="scan", order_by="Export.id")
+    job: Mapped["Job | None"] = owned(back_populates="scan")
+    exports: Mapped[list["Export"]] = owned(back_populates="scan", order_by="Export.id")
     decisions: Mapped[list["Decision"]] = owned(order_by="Decision.id")
 
     @property
     def decision(self) -> "Decision | None":
-        """The one that stands."""
+        """Return the decision in force."""
         return next((item for item in self.decisions if not item.void), None) if self.state == State.DONE else None
 
     def reopen(self) -> None:
+        """Void the scan's decisions, which puts it back on the worklist."""
         for item in self.decisions:
             item.void = True
 
     @property
     def result(self) -> "Result | None":
-        """The result for the scan as it stands. Earlier ones are superseded."""
+        """Return the result for the scan as it stands. Earlier ones are superseded."""
         return self.results[-1] if self.state == State.DONE else None
-
-    @property
-    def draft(self) -> "Result | None":
-        """The contours of the run under way, once they are stored."""
-        return self.results[-1] if self.results and self.results[-1].folder == self.ticket else None
-
-    def move_to(self, state: State, reason: str | None = None) -> None:
-        """Change state, which voids any run under way."""
-        self.state, self.reason, self.ticket, self.submitted_at = state, reason, None, None
 
 
 class Result(Base):
+    """A result is what one run made of a scan."""
+
     __tablename__ = "results"
 
     scan_id: Mapped[int] = owner("scans")
@@ -279,12 +290,13 @@ class Result(Base):
     dose: Mapped["DailyDose | None"] = owned(back_populates="result")
 
     @property
-    def worst_first(self) -> list["StoredFinding"]:
-        return sorted(self.findings, key=lambda row: -row.severity)
+    def measured(self) -> list["OrganChange"]:
+        """Return the changes of the structures that follow the anatomy, which the body and planning aids do not."""
+        return [row for row in self.changes if row.role not in UNMEASURED_ROLES]
 
 
 class OrganChange(Base):
-    """Metrics against the planning contour. They measure how the anatomy has changed, not how right we are."""
+    """These metrics are against the planning contour. They measure change of anatomy, not how right we are."""
 
     __tablename__ = "organ_changes"
 
@@ -302,7 +314,7 @@ class OrganChange(Base):
 
 
 class OrganAccuracy(Base):
-    """Metrics against a reviewed contour of the same scan."""
+    """These metrics are against a reviewed contour of the same scan, and so measure accuracy."""
 
     __tablename__ = "organ_accuracies"
 
@@ -324,6 +336,8 @@ class OrganAccuracy(Base):
 
 
 class StoredFinding(Base):
+    """This row is one finding of a result, with its message as it was worded."""
+
     __tablename__ = "findings"
 
     result_id: Mapped[int] = owner("results")
@@ -334,15 +348,14 @@ class StoredFinding(Base):
 
 
 class DailyDose(Base):
-    """A result's dose estimate: owed, made, or refused with a reason."""
+    """This is a result's dose: pending, calculated, or refused with a reason."""
 
     __tablename__ = "daily_doses"
 
     result_id: Mapped[int] = mapped_column(ForeignKey("results.id", ondelete="CASCADE"), unique=True)
     wanted: Mapped[str]  # a hash of all that it depends on
     made: Mapped[str | None]  # that hash when it was last worked out
-    is_pending: Mapped[bool] = flag(name="is_owed", index=True)
-    claimed_at: Mapped[datetime | None] = mapped_column(Utc)
+    is_pending: Mapped[bool] = flag()
     delivered: Mapped[int | None]  # fractions up to the next usable scan; None if its day is none
     total: Mapped[int | None]  # fractions in the course, by the records
     is_chained: Mapped[bool] = flag()  # later days build on it
@@ -357,7 +370,7 @@ class DailyDose(Base):
 
 
 class Decision(Base):
-    """What a person concluded from a scan."""
+    """A decision is what a person concluded from a scan."""
 
     __tablename__ = "decisions"
 
@@ -370,7 +383,7 @@ class Decision(Base):
 
 
 class Alias(Base):
-    """A name that a person has mapped to an organ, for the plans that come later."""
+    """An alias is a name that a person has mapped to an organ, for the plans that come later."""
 
     __tablename__ = "aliases"
     __table_args__ = (UniqueConstraint("site", "name"),)
@@ -382,7 +395,7 @@ class Alias(Base):
 
 
 class Export(Base):
-    """An export of one version of a scan's contours: owed, made or given up."""
+    """An export sends one version of a scan's contours to a peer or a folder."""
 
     __tablename__ = "deliveries"
 
@@ -394,21 +407,16 @@ class Export(Base):
     reason: Mapped[str | None]
     requested_by: Mapped[str]
     requested_at: Mapped[datetime] = mapped_column(Utc, default=now)
-    due_at: Mapped[datetime | None] = mapped_column(Utc, index=True)  # of the next attempt
-    attempts: Mapped[int] = mapped_column(default=0)
     sent_at: Mapped[datetime | None] = mapped_column(Utc)
     object_uids: Mapped[list[Any]] = mapped_column(default=list, deferred=True)
 
-    scan: Mapped[Scan] = relationship(back_populates="deliveries")
+    scan: Mapped[Scan] = relationship(back_populates="exports")
     structure_set: Mapped[StoredStructureSet] = relationship()
-
-    @property
-    def place(self) -> str:
-        return "Files" if self.destination.startswith("/") else self.destination
+    job: Mapped["Job | None"] = owned(back_populates="export")
 
 
 class Listing(Base):
-    """What an archive says that a CT series holds."""
+    """A listing is what an archive says that a CT series holds."""
 
     __tablename__ = "listings"
     __table_args__ = (UniqueConstraint("patient_id", "series_uid"),)
@@ -420,7 +428,7 @@ class Listing(Base):
 
 
 class Pull(Base):
-    """How the latest scheduled pull from an archive went."""
+    """This row says how the latest scheduled pull from an archive went."""
 
     __tablename__ = "pulls"
 
@@ -431,7 +439,7 @@ class Pull(Base):
 
 
 class SiteModel(Base):
-    """A model that was trained on a site's patients."""
+    """A site model is trained on the reviewed scans of a site's patients."""
 
     __tablename__ = "site_models"
 
@@ -441,10 +449,10 @@ class SiteModel(Base):
     reason: Mapped[str | None]
     label: Mapped[str | None]  # as results name it
     folder: Mapped[str]
-    inputs: Mapped[str]  # a hash of the scans for its training and its gate
+    inputs: Mapped[str]  # a hash of the scans for its training and its acceptance test
     trained_on: Mapped[list[Any]] = mapped_column(deferred=True)  # a hash of each
-    rival_id: Mapped[int | None]  # the model in use that the gate compared it with
-    gate: Mapped[list[Any]] = mapped_column(default=list)
+    rival_id: Mapped[int | None]  # the model in use that the acceptance test compared it with
+    measures: Mapped[list[Any]] = mapped_column("gate", default=list)  # of its acceptance test
     begun_at: Mapped[datetime] = mapped_column(Utc, default=now)
     promoted_by: Mapped[str | None]
     promoted_at: Mapped[datetime | None] = mapped_column(Utc)
@@ -453,7 +461,7 @@ class SiteModel(Base):
 
 
 class PatientModel(Base):
-    """A model of one plan, owed or trained."""
+    """A patient-specific model is trained on one plan, and on that patient's reviewed scans."""
 
     __tablename__ = "personal_models"
 
@@ -465,7 +473,37 @@ class PatientModel(Base):
     label: Mapped[str | None]
     folder: Mapped[str]
     started_from: Mapped[int | None]  # a site model
-    heartbeat_at: Mapped[datetime] = mapped_column(Utc, default=now)
-    attempts: Mapped[int] = mapped_column(default=0)
 
     plan: Mapped[Plan] = relationship(back_populates="patient_models")
+    job: Mapped["Job | None"] = owned(back_populates="model")
+
+
+class JobKind(StrEnum):
+    """A job contours a scan, calculates a course's doses, sends an export or trains a patient-specific model."""
+
+    SCAN = "scan"
+    DOSE = "dose"
+    EXPORT = "export"
+    TRAINING = "training"
+
+
+class Job(Base):
+    """A job is work that is pending or under way on one row, its subject. It is deleted when the work ends."""
+
+    __tablename__ = "jobs"
+
+    kind: Mapped[str]
+    scan_id: Mapped[int | None] = owner("scans")
+    course_id: Mapped[int | None] = owner("courses")
+    export_id: Mapped[int | None] = owner("deliveries")
+    model_id: Mapped[int | None] = owner("personal_models")
+    subject_id: Mapped[int] = column_property(func.coalesce(scan_id, course_id, export_id, model_id))
+    priority: Mapped[int] = mapped_column(default=0)  # the highest of a kind goes first
+    due_at: Mapped[datetime] = mapped_column(Utc, default=now)  # each renewal of a lease moves it on
+    submitted_at: Mapped[datetime | None] = mapped_column(Utc)  # to Prefect
+    ticket: Mapped[str | None]  # known only to the run that holds the lease
+    failures: Mapped[int] = mapped_column(default=0)  # runs that died, or that must be tried again
+
+    scan: Mapped[Scan] = relationship(back_populates="job")
+    export: Mapped[Export] = relationship(back_populates="job")
+    model: Mapped[PatientModel] = relationship(back_populates="job")

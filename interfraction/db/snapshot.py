@@ -39,6 +39,7 @@ def load_snapshot(path: Path, database: Database) -> None:
 
 
 def is_empty(database: Database) -> bool:
+    """Say whether a database holds no patient and no object."""
     with database.read() as session:
         return all(session.scalar(select(table.id).limit(1)) is None for table in (Patient, StoredObject))
 

@@ -1,4 +1,4 @@
-"""The DICOM node: receiving, archiving, linking scans to plans, pulling and exporting."""
+"""The DICOM node is the network only: the SCP, the SCU, query and retrieve, and TLS."""
 
 import logging
 

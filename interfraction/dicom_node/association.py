@@ -36,7 +36,7 @@ UNKNOWN_CALLER, NO_ROOM = (1, 1, 3), (2, 3, 2)  # result, source and reason of a
 
 
 class Association:
-    """Its methods raise OSError when the peer goes or stalls, and InputError when it breaks the protocol."""
+    """This serves one peer. It raises OSError if the peer goes or stalls, and InputError if it breaks the protocol."""
 
     def __init__(self, connection: socket.socket) -> None:
         self.connection = connection
@@ -47,6 +47,7 @@ class Association:
         self._reader = connection.makefile("rb", PDU_BYTES)
 
     def read_request(self) -> A_ASSOCIATE:
+        """Read the peer's association request."""
         kind, body = self._read_pdu()
         if kind != ASSOCIATE:
             raise InputError("It did not begin with an association request.")
@@ -56,18 +57,20 @@ class Association:
             return request.to_primitive()
 
     def reject(self, why: tuple[int, int, int]) -> None:
+        """Reject the association with a result, a source and a reason."""
         answer = pdu.A_ASSOCIATE_RJ()
         answer.result, answer.source, answer.reason_diagnostic = why
         self.connection.sendall(answer.encode())
 
     def abort(self) -> None:
+        """Abort the association, if the peer is still there."""
         answer = pdu.A_ABORT_RQ()
         answer.source = answer.reason_diagnostic = 0
         with suppress(OSError):
             self.connection.sendall(answer.encode())
 
     def accept(self, request: A_ASSOCIATE) -> None:
-        """Every storage class is taken, private ones too: a linac that has one object refused may send no more."""
+        """Accept every storage class, private ones too: a linac that has one object refused may send no more."""
         with parsing("The association request"):
             proposed = request.presentation_context_definition_list
             # The first syntax is the one accepted, and no sender may be asked to lose detail for our sake.
@@ -146,4 +149,5 @@ class Association:
         return memoryview(content)
 
     def close(self) -> None:
+        """Free the read buffer."""
         self._reader.close()

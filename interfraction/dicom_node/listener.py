@@ -24,7 +24,7 @@ IDLE_AFTER_SECONDS = 2.0  # an association this quiet gives way to a new one, if
 
 
 class Listener(ThreadingTCPServer):
-    """Serves each connection in a thread of its own. With `peers`, only they are let in."""
+    """The listener serves each connection in a thread of its own. With `peers`, only they are let in."""
 
     allow_reuse_address = daemon_threads = True
     request_queue_size = 256
@@ -43,10 +43,12 @@ class Listener(ThreadingTCPServer):
         super().__init__(address, BaseRequestHandler)
 
     def shutdown(self) -> None:
+        """Stop listening, and free the port."""
         super().shutdown()
         self.server_close()
 
     def finish_request(self, request: Any, client_address: Any) -> None:
+        """Serve one connection to its end, whatever the peer does."""
         address = client_address[0]
         if self.peers is not None and not _is_at(address, self.peers):
             logger.warning("Refused %s, which is not the address of a peer.", address)

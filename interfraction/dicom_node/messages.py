@@ -19,6 +19,8 @@ LONGEST_UID = 256  # the standard's is 64, which some senders exceed
 
 
 class Status(NamedTuple):
+    """A status is the code that answers a request, with any comment."""
+
     code: int
     comment: str = ""
 
@@ -29,6 +31,8 @@ OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0xA700, 0xC000
 
 @dataclass(frozen=True)
 class Command:
+    """A command is a C-ECHO or C-STORE request, without its data set."""
+
     is_store: bool
     message_id: bytes
     sop_class: bytes
@@ -36,6 +40,7 @@ class Command:
 
     @classmethod
     def decode(cls, content: bytes) -> Self:
+        """Read a command set, and refuse any other kind of request."""
         with parsing("The command"):
             values = {int(item.tag): item.value or b"" for item in data_element_generator(BytesIO(content), True, True)}
             field, data_set = (int.from_bytes(values[tag], "little") for tag in (0x0100, 0x0800))
@@ -45,6 +50,7 @@ class Command:
             return cls(field == C_STORE, values[0x0110][:2], sop_class, sop_instance)
 
     def response(self, status: Status) -> bytes:
+        """Encode the answer to this request."""
         values = {
             0x0002: _even(self.sop_class, b"\0"),
             0x0100: struct.pack("<H", RESPONSE | (C_STORE if self.is_store else C_ECHO)),
@@ -58,7 +64,7 @@ class Command:
         return struct.pack("<HHII", 0, 0, 4, len(body)) + body
 
     def file_header(self, transfer_syntax: str) -> bytes:
-        """The preamble and file meta information that make the data set a DICOM file."""
+        """Encode the preamble and file meta information that make the data set a DICOM file."""
         values = (
             (0x0002, b"UI", _even(self.sop_class, b"\0")),
             (0x0003, b"UI", _even(self.sop_instance, b"\0")),

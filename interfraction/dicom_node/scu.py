@@ -24,7 +24,7 @@ MOST_MATCHES = 20_000
 
 
 class PeerAssociation:
-    """An open association. A refusal quotes the peer, which may name a patient, so it is not for a log."""
+    """This is an open association. A refusal quotes the peer and may name a patient, so it is not logged."""
 
     def __init__(self, association: Association, peer: Peer) -> None:
         self._association, self._title = association, peer.ae_title
@@ -34,10 +34,12 @@ class PeerAssociation:
         association.dimse.get_msg = lambda block=False: take(True) if block else (None, None)  # type: ignore[method-assign]
 
     def store(self, dataset: Dataset) -> None:
+        """Send one object by C-STORE."""
         self._require(dataset.SOPClassUID)
         self._check(self._association.send_c_store(dataset), "store an object")
 
     def find(self, level: str, **keys: object) -> list[Dataset]:
+        """Return the matches of a C-FIND at a level."""
         self._require(STUDY_ROOT_FIND)
         query, matches = _query(level, keys), []
         for status, match in self._association.send_c_find(query, STUDY_ROOT_FIND):
@@ -73,6 +75,7 @@ class PeerAssociation:
 
 @contextmanager
 def calling(home: Home, peer: Peer, sop_classes: Iterable[str]) -> Iterator[PeerAssociation]:
+    """Open an association with a peer for some SOP classes, or say plainly why it cannot be opened."""
     assert peer.port
     entity = AE(home.settings.node.ae_title)
     entity.connection_timeout, entity.dimse_timeout = CONNECT_WITHIN_SECONDS, ANSWER_WITHIN_SECONDS
@@ -106,7 +109,7 @@ def calling(home: Home, peer: Peer, sop_classes: Iterable[str]) -> Iterator[Peer
 
 
 def send(home: Home, peer: Peer, datasets: Iterable[Dataset], sop_classes: Iterable[str]) -> list[str]:
-    """C-STORE each object over one association, and return their UIDs."""
+    """Send each object by C-STORE over one association, and return their UIDs."""
     sent = []
     with calling(home, peer, sop_classes) as call:
         for dataset in datasets:

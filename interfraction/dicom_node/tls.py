@@ -7,6 +7,7 @@ from interfraction.settings import Home
 
 
 def tls_context(home: Home, as_server: bool) -> ssl.SSLContext:
+    """Load our certificate, and require one from the other side that we trust."""
     files = home.settings.tls
     assert files
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if as_server else ssl.PROTOCOL_TLS_CLIENT)

@@ -35,11 +35,12 @@ class DoseRecord:
     delivered: int = 0  # fractions that are accumulated
     scanned: int = 0  # those of them that went through a deformation; the rest are taken as planned
     remark: str = ""
+    basis: str = ESTIMATE  # as the dose method describes itself
 
     @property
     def caveat(self) -> str:
         """Return the sentence that says how the dose was estimated, to be shown with it."""
-        return ESTIMATE if self.is_matched else f"{ESTIMATE}; {IDEAL_SHIFT}"
+        return self.basis if self.is_matched else f"{self.basis}; {IDEAL_SHIFT}"
 
     def stored(self) -> dict[str, Any]:
         """Return the record as plain values, for JSON."""

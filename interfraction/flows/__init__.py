@@ -1,1 +1,1 @@
-"""Prefect flows and the worker that runs them. The database says what is owed; Prefect distributes and runs it."""
+"""These are the Prefect flows and their workers. The database says what is pending; Prefect runs it."""

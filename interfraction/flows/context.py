@@ -8,10 +8,10 @@ from interfraction.settings import Home
 
 
 class StoppedError(InterfractionError):
-    """All that Prefect learns of a failure: it stores messages in clear, so the true one stays in our database."""
+    """This is all that Prefect learns of a failure. It stores messages in clear, so ours stay in the database."""
 
 
 @cache
 def database() -> Database:
-    """The database of the home that the environment names."""
+    """Return the database of the home that the environment names."""
     return Database(Home())

@@ -6,6 +6,7 @@ from interfraction.settings import LOOPBACK, Home
 
 
 def api_url(home: Home) -> str:
+    """Return the address of our Prefect server's API."""
     server = home.settings.prefect.server
     return f"http://{f'[{server}]' if ':' in server else server}:{home.settings.prefect.port}/api"
 

@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -14,11 +15,10 @@ from prefect.types.entrypoint import EntrypointType
 from tzlocal import get_localzone_name
 
 from interfraction.clinic.intake.pulling import pull_on_treatment
-from interfraction.db.pulls import note_pull
+from interfraction.clinic.lookup import protocols_of
 from interfraction.errors import log_fault
 from interfraction.flows.context import StoppedError, database
 from interfraction.learning.candidates import unfinished
-from interfraction.protocols import load_protocols
 
 logger = logging.getLogger(__name__)
 MOST_ATTEMPTS = 60
@@ -26,28 +26,21 @@ MOST_ATTEMPTS = 60
 
 @flow(name="pull", persist_result=False)
 def pull_flow(peer: str) -> None:
-    try:
-        with FileLock(database().home.run / f"pull-{peer}.lock", blocking=False):
-            succeeded = not pull_on_treatment(database(), peer).problems
-    except Timeout:  # the last one is still at it
-        return
-    except Exception as error:  # Prefect would store its message
-        log_fault(logger, f"Pulling from {peer}", error)
-        note_pull(database(), peer, 0, f"{type(error).__name__}; see the scheduler's log.")
-        succeeded = False
-    if not succeeded:
-        raise StoppedError("See `interfraction status`.")
+    """Pull what is new for the patients on treatment, unless the last pull from that archive is still at it."""
+    with suppress(Timeout), FileLock(database().home.run / f"pull-{peer}.lock", blocking=False):
+        if pull_on_treatment(database(), peer).problems:
+            raise StoppedError("See `interfraction status`.")
 
 
 @flow(name="retrain", persist_result=False)
 def retrain_flow() -> None:
+    """Retrain each site's models at low priority, pausing for the day's scans."""
     os.nice(19)  # each run has a process of its own
     from interfraction.learning.retraining import retrain
     from interfraction.learning.training_jobs import yielding
 
     try:
-        protocols = list(load_protocols(database().home.protocols).values())
-        list(retrain(database(), protocols, yielding(database())))
+        list(retrain(database(), protocols_of(database().home), yielding(database())))
     except Exception as error:
         log_fault(logger, "Retraining", error)
     else:
@@ -56,6 +49,8 @@ def retrain_flow() -> None:
 
 
 def serve_schedules(on_ready: Callable[[], None]) -> None:
+    """Deploy the schedules that the settings give, and run them until killed."""
+
     def by_clock(job: Flow[..., None], name: str, cron: str, **parameters: str) -> Any:
         schedule = Cron(cron, timezone=get_localzone_name())
         return job.to_deployment(

@@ -7,6 +7,7 @@ from interfraction.settings import Home
 
 
 def serve_prefect(home: Home) -> None:
+    """Run the Prefect server until it is killed."""
     port = home.settings.prefect.port
     uvicorn.run(
         create_app(final=True),

@@ -1,11 +1,9 @@
-"""A site's model from the start of its training to the gate's verdict."""
+"""A site's model is followed here from the start of its training to the end of its acceptance test."""
 
 import shutil
 import uuid
 from dataclasses import dataclass
 from typing import Any
-
-from sqlalchemy import select
 
 from interfraction.clinic.site_models import in_use
 from interfraction.db.database import Database
@@ -14,6 +12,8 @@ from interfraction.db.models import ModelState, SiteModel
 
 @dataclass(frozen=True)
 class Candidate:
+    """A candidate is a site model that is being trained and tested."""
+
     number: int
     folder: str
     keys: frozenset[str]  # of the scans that it learns from
@@ -21,9 +21,9 @@ class Candidate:
 
 
 def begin(database: Database, site: str, kind: str, inputs: str, keys: list[str], again: bool) -> Candidate | None:
-    """The one that was interrupted, or else a new one. None if the latest had the same inputs."""
+    """Return the candidate that was interrupted, or else a new one, unless the latest had the same inputs."""
     with database.write() as session:
-        model = session.scalar(select(SiteModel).filter_by(site=site, kind=kind).order_by(SiteModel.id.desc()))
+        model = next(reversed(session.every(SiteModel, site=site, kind=kind)), None)
         if model and model.state == ModelState.TRAINING and not set(model.trained_on) <= set(keys):
             model.state, model.reason = ModelState.FAILED, "A scan that it was learning from has been withdrawn."
         if model is None or model.state != ModelState.TRAINING:
@@ -39,24 +39,26 @@ def begin(database: Database, site: str, kind: str, inputs: str, keys: list[str]
 
 
 def end(
-    database: Database, candidate: Candidate, label: str | None, passed: bool, reason: str, gate: list[Any]
+    database: Database, candidate: Candidate, label: str | None, passed: bool, reason: str, measures: list[Any]
 ) -> None:
-    """With no label, it has failed."""
+    """Record the outcome of a candidate's acceptance test. With no label, its training has failed."""
     with database.write() as session:
         model = session.get_one(SiteModel, candidate.number)
         model.state = ModelState.PROPOSED if passed else ModelState.REJECTED if label else ModelState.FAILED
-        model.label, model.reason, model.gate = label, reason, gate
+        model.label, model.reason, model.measures = label, reason, measures
 
 
 def drop_unfinished(database: Database, site: str, kind: str) -> None:
+    """Fail the interrupted candidates of a site, for which too little data is left."""
     with database.write() as session:
-        for model in session.scalars(select(SiteModel).filter_by(site=site, kind=kind, state=ModelState.TRAINING)):
+        for model in session.every(SiteModel, site=site, kind=kind, state=ModelState.TRAINING):
             model.state, model.reason = ModelState.FAILED, "Too little of its data is left."
 
 
 def unfinished(database: Database) -> list[str]:
+    """Return the folders of the candidates whose training has not ended."""
     with database.read() as session:
-        return list(session.scalars(select(SiteModel.folder).filter_by(state=ModelState.TRAINING)))
+        return [model.folder for model in session.every(SiteModel, state=ModelState.TRAINING)]
 
 
 def sweep(database: Database) -> None:

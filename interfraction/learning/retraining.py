@@ -1,4 +1,4 @@
-"""Retraining a site's models from the database, and gating them. A run that dies is taken up by the next."""
+"""A site's models are retrained from the database and tested here. A run that dies is taken up by the next."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -8,9 +8,10 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from interfraction.clinic import patient_models
+from interfraction.clinic.patient_models import queue_training
 from interfraction.clinic.site_models import KINDS, SEGMENTATION
 from interfraction.db import Database
+from interfraction.db.models import PatientModel, State
 from interfraction.errors import InputError
 from interfraction.imaging.device import pick_device
 from interfraction.learning import candidates
@@ -23,19 +24,19 @@ from interfraction.protocols import Protocol
 from interfraction.qa.acceptance import Gain, judge_candidate
 from interfraction.training.bundles import read_bundle
 
-SCANS_A_PATIENT = 3  # for the gate, and for a cycleGAN
+SCANS_A_PATIENT = 3  # for the acceptance test, and for a cycleGAN
 MOST_PAIRS = 200
 Item = TypeVar("Item")
 
 
 class NotYetError(InputError):
-    """There is too little data to train or to gate."""
+    """There is too little data to train a model or to test it."""
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
+class _Task:
     training: Sequence[ContouredScan | Paired]
-    gate_keys: list[str]
+    test_keys: list[str]
     organs: tuple[str, ...]
     fit: Callable[..., Any]
     gains: Callable[..., list[Gain]]
@@ -43,21 +44,23 @@ class Task:
 
 
 def is_kept_out(patient: str, one_in: int) -> bool:
-    """By the patient's ID alone, so that the gate's patients never change sides."""
+    """Say whether a patient is kept for the acceptance test. It goes by ID alone, so nobody changes sides."""
     return int(key_of("gate", patient), 16) % one_in == 0
 
 
 def retrain(
     database: Database, protocols: Sequence[Protocol], progress: Progress, again: bool = False
 ) -> Iterator[str]:
-    """Yields what became of each site's models. `again` trains even where nothing is new."""
+    """Train and test each site's models, and yield what became of each. `again` trains though nothing is new."""
     try:
         lock = FileLock(database.home.run / "retrain.lock").acquire(blocking=False)
     except Timeout:
         yield "Retraining is already under way."
         return
     with lock:
-        patient_models.retry_failed(database)
+        with database.write() as session:
+            for model in session.every(PatientModel, state=State.FAILED):
+                queue_training(model, model.plan)
         for protocol in protocols:
             for kind in KINDS:
                 try:
@@ -70,10 +73,10 @@ def retrain(
                 yield f"{protocol.site} {kind}: {outcome}"
 
 
-def _run(database: Database, protocol: Protocol, kind: str, task: Task, progress: Progress, again: bool) -> str:
+def _run(database: Database, protocol: Protocol, kind: str, task: _Task, progress: Progress, again: bool) -> str:
     home, keys = database.home, sorted(source.key for source in task.training)
     learning, device = home.settings.learning, pick_device(home.settings.device)
-    inputs = key_of(keys, sorted(task.gate_keys))
+    inputs = key_of(keys, sorted(task.test_keys))
     if (candidate := candidates.begin(database, protocol.site, kind, inputs, keys, again)) is None:
         return "skipped. Nothing is new."
     out, work = home.site_models / candidate.folder, home.training / "site" / candidate.folder
@@ -101,41 +104,41 @@ def _run(database: Database, protocol: Protocol, kind: str, task: Task, progress
     return f"model {candidate.number} is {'proposed' if verdict.passed else 'rejected'}. {verdict.reason}"
 
 
-def _segmentation(database: Database, protocol: Protocol) -> Task:
+def _segmentation(database: Database, protocol: Protocol) -> _Task:
     learning = database.home.settings.learning
-    is_gate = partial(is_kept_out, one_in=learning.gate_one_in)
-    trials = [trial for trial in stored_trials(database, protocol) if is_gate(trial.source.patient)]
+    is_tested = partial(is_kept_out, one_in=learning.gate_one_in)
+    trials = [trial for trial in stored_trials(database, protocol) if is_tested(trial.source.patient)]
     # The latest that a person edited say the most.
     trials = _few_each(sorted(trials, key=lambda trial: bool(trial.edited))[::-1], lambda trial: trial.source.patient)
     edited = Counter(organ for organ, _ in {(o, t.source.patient) for t in trials for o in t.edited})
-    _require_gate(max(edited.values(), default=0), learning.gate_patients, "an edited contour of one organ")
+    _require_patients(max(edited.values(), default=0), learning.gate_patients, "an edited contour of one organ")
     judged = Counter(organ for organ, _ in {(o, t.source.patient) for t in trials for o in t.source.organs})
-    sources = [source for source in reviewed_sources(database, protocol) if not is_gate(source.patient)]
+    sources = [source for source in reviewed_sources(database, protocol) if not is_tested(source.patient)]
     if not any(source.is_cbct and set(source.organs) & set(protocol.recognised_by) for source in sources):
-        raise NotYetError("No patient outside the gate has a reviewed scan.")
+        raise NotYetError("No patient outside the acceptance test has a reviewed scan.")
     sources, organs = for_site(sources, protocol, mobile_only=False)
-    # It learns only the organs that the gate can judge.
+    # It learns only the organs that the acceptance test can judge.
     if not (organs := tuple(organ for organ in organs if judged[organ] >= learning.gate_patients)):
-        raise NotYetError("The gate's patients and the others have no reviewed organ in common.")
+        raise NotYetError("The acceptance test's patients and the others have no reviewed organ in common.")
     sources = [source for source in sources if set(source.organs) & set(organs)]
     margins = {organ: learning.gate_margin for organ in protocol.organs if judged[organ]}
-    return Task(sources, [trial.source.key for trial in trials], organs, fit, partial(contour_gains, trials), margins)
+    return _Task(sources, [trial.source.key for trial in trials], organs, fit, partial(contour_gains, trials), margins)
 
 
-def _synthesis(database: Database, protocol: Protocol) -> Task:
+def _synthesis(database: Database, protocol: Protocol) -> _Task:
     learning, sides = database.home.settings.learning, defaultdict(list)
     for pair in _few_each(stored_pairs(database, protocol), lambda pair: pair.patient):
         sides[is_kept_out(pair.patient, learning.gate_one_in)].append(pair)
-    training, gate = sides[False][-MOST_PAIRS:], sides[True][-MOST_PAIRS:]
-    _require_gate(len({pair.patient for pair in gate}), learning.gate_patients, "a finished scan")
+    training, tested = sides[False][-MOST_PAIRS:], sides[True][-MOST_PAIRS:]
+    _require_patients(len({pair.patient for pair in tested}), learning.gate_patients, "a finished scan")
     if not training:
-        raise NotYetError("No patient outside the gate has a finished scan.")
-    return Task(training, [pair.key for pair in gate], (), fit_cyclegan, partial(image_gains, gate), IMAGE_MARGINS)
+        raise NotYetError("No patient outside the acceptance test has a finished scan.")
+    return _Task(training, [pair.key for pair in tested], (), fit_cyclegan, partial(image_gains, tested), IMAGE_MARGINS)
 
 
-def _require_gate(patients: int, needed: int, having: str) -> None:
+def _require_patients(patients: int, needed: int, having: str) -> None:
     if patients < needed:
-        raise NotYetError(f"The gate needs {needed} of its patients with {having}, and has {patients}.")
+        raise NotYetError(f"The acceptance test needs {needed} of its patients with {having}, and has {patients}.")
 
 
 def _few_each(items: Sequence[Item], patient_of: Callable[[Item], str]) -> list[Item]:

@@ -6,12 +6,11 @@ from functools import partial
 
 from interfraction.db import Database, views
 from interfraction.db.contours import structures_of
-from interfraction.db.file_store import read_archived
+from interfraction.db.file_store import archived_series, read_archived
 from interfraction.db.models import DEMO_PREFIX, Origin, Plan, Scan, Series, State, StoredStructureSet
 from interfraction.formats.dicom.reg import read_reg
 from interfraction.formats.dicom.rtstruct import RtStruct, read_rtstruct
-from interfraction.formats.dicom.series import CtSeries as DicomSeries
-from interfraction.formats.dicom.series import read_series
+from interfraction.formats.dicom.series import CtSeries
 from interfraction.imaging.grid import Volume
 from interfraction.imaging.structures import Structure
 from interfraction.learning.cohort import ContouredScan, Paired, ScanWithPlan, Trial, key_of
@@ -21,7 +20,7 @@ from interfraction.settings import Home
 
 
 def reviewed_sources(database: Database, protocol: Protocol) -> list[ContouredScan]:
-    """The demo's patients are left out."""
+    """Return the approved scans and their planning CTs, without the demo's."""
     with database.read() as session:
         scans = _clinical(views.all_scans(session))
         # Of the structure sets on a planning CT, only the one that scans were treated with.
@@ -33,7 +32,7 @@ def reviewed_sources(database: Database, protocol: Protocol) -> list[ContouredSc
 
 
 def stored_trials(database: Database, protocol: Protocol) -> list[Trial]:
-    """Oldest first."""
+    """Return a site's approved scans as trials of the whole engine, oldest first."""
     trials, home = [], database.home
     with database.read() as session:
         for scan in _clinical(views.all_scans(session)):
@@ -55,18 +54,18 @@ def stored_trials(database: Database, protocol: Protocol) -> list[Trial]:
 
 def stored_plan(
     database: Database, plan_id: int, series_ids: Container[str], protocols: Mapping[str, Protocol]
-) -> tuple[DicomSeries, RtStruct, dict[str, str], list[ContouredScan]]:
-    """A plan's CT, structure set and choices of organ, and some of its reviewed scans, oldest first."""
+) -> tuple[CtSeries, RtStruct, dict[str, str], list[ContouredScan]]:
+    """Return a plan's CT, structure set and choices of organ, and some of its reviewed scans, oldest first."""
     with database.read() as session:
         plan = session.get_one(Plan, plan_id)
         assert plan.structure_set.source
         protocol, scans = (
             protocols.get(plan.course.site, UNKNOWN_SITE),
-            views.scans_of_patient(session, plan.course.patient),
+            views.all_scans(session, plan.course.patient),
         )
         reviewed = [_reviewed(database, scan, protocol, True) for scan in scans if str(scan.series_id) in series_ids]
         stack, digest, choices = plan.series.stack, plan.structure_set.source.digest, plan.organ_choices
-    ct = read_series(read_archived(database.home, item) for item in stack)
+    ct = archived_series(database.home, stack)
     return ct, read_rtstruct(read_archived(database.home, digest)), choices, list(filter(None, reviewed))
 
 
@@ -104,7 +103,7 @@ def _source(
 
 
 def stored_pairs(database: Database, protocol: Protocol) -> list[Paired]:
-    """Every finished scan of a site, reviewed or not: a pair holds no contour of ours."""
+    """Return every finished scan of a site with its plan, reviewed or not: a pair holds no contour of ours."""
     with database.read() as session:
         return [
             Paired(scan.series.patient.dicom_id, key_of(scan.series.digest, scan.inputs), f"Scan {scan.id}", load)
@@ -132,14 +131,14 @@ def _load(
 ) -> tuple[Volume, dict[str, Structure]]:
     with database.read() as session:
         structures = {item.name: item for item in structures_of(session.get_one(StoredStructureSet, set_id))}
-    series = read_series(read_archived(database.home, digest) for digest in stack)
+    series = archived_series(database.home, stack)
     return series.volume, {organ: structures[name] for organ, name in drawn.items()}
 
 
 def _planned(
     home: Home, cbct: Sequence[str], ct: Sequence[str], rtstruct: str, regs: Sequence[str], vouched: bool
 ) -> ScanWithPlan:
-    scan, plan = (read_series(read_archived(home, digest) for digest in stack) for stack in (cbct, ct))
+    scan, plan = (archived_series(home, stack) for stack in (cbct, ct))
     return ScanWithPlan(
         scan,
         plan,

@@ -24,6 +24,7 @@ from interfraction.imaging.structures import Structure
 from interfraction.pipeline import stages
 from interfraction.pipeline.plan import PreparedPlan, bare_plan
 from interfraction.protocols import Role
+from interfraction.qa.findings import Code
 from interfraction.registration.checks import judge
 from interfraction.registration.preprocessing import PreprocessedImage
 
@@ -32,7 +33,7 @@ TARGET_POINTS, DEPTH_MM = 12, 3.0
 
 @dataclass(frozen=True, eq=False)
 class PlanDose:
-    """What depends on the plan and its dose alone."""
+    """This is what depends on the plan and its dose alone."""
 
     dose: Volume
     fractions: int | None
@@ -43,7 +44,7 @@ class PlanDose:
 
 @dataclass(frozen=True, eq=False)
 class Earlier:
-    """The course up to the last day that was accumulated."""
+    """This is the course up to the last day that was accumulated."""
 
     record: DoseRecord
     sums: Sums
@@ -52,7 +53,7 @@ class Earlier:
 
 
 def prepare_dose(plan: PreparedPlan, dose: Volume, fractions: int | None, also: Container[str] = ()) -> PlanDose:
-    """For the organs and targets, and any other measured structure in `also`."""
+    """Sample the plan's organs and targets, and any other measured structure in `also`, and find their DVHs."""
     wanted = {
         matched.name: shape.structure
         for matched, shape in plan.structures
@@ -64,10 +65,10 @@ def prepare_dose(plan: PreparedPlan, dose: Volume, fractions: int | None, also: 
 
 
 def dose_of_the_day(
-    planned: PlanDose, today: Mapping[str, Structure], cut: Container[str], scan: Grid, match: Array, is_matched: bool
+    planned: PlanDose, gy: Array, today: Mapping[str, Structure], cut: Container[str], scan: Grid, match: Array
 ) -> DoseRecord:
-    """`match` takes the scan into the plan."""
-    placed = Volume(planned.dose.array, planned.dose.grid.moved(np.linalg.inv(match)))
+    """Return the DVHs of the day's contours in the day's dose `gy`. `match` takes the scan into the plan."""
+    placed = Volume(gy, planned.dose.grid.moved(np.linalg.inv(match)))
     samples = _sampled({name: today[name] for name in planned.samples if name in today}, scan)
     found = _each(lambda item: dvh_of(item, placed), samples)
     organs = {
@@ -75,13 +76,14 @@ def dose_of_the_day(
         for name, dvh in planned.planned.items()
     }
     medians = [dvh.dose_to(50) for name, dvh in planned.planned.items() if name in planned.targets]
-    return DoseRecord(is_matched, organs, max(medians, default=float(planned.dose.array.max())))
+    return DoseRecord(True, organs, max(medians, default=float(planned.dose.array.max())))
 
 
 def accumulate(
     record: DoseRecord,
     plan: PreparedPlan,
     planned: PlanDose,
+    gy: Array,
     deformation: Deformation | None,
     earlier: Earlier | None,
     delivered: int,
@@ -91,14 +93,14 @@ def accumulate(
     assert planned.fractions
     grid, share = planned.dose.grid, 1 / planned.fractions
     total = max(total or (earlier and earlier.record.total) or planned.fractions, delivered)
-    so_far, remark = _carried_over(earlier, plan, grid) if earlier else (np.float32(0), "")
+    so_far, remark = _transferred(earlier, plan, grid) if earlier else (np.float32(0), "")
     before = earlier.record if earlier and not remark else DoseRecord(True)
     one_planned, added = planned.dose.array * np.float32(share), delivered - before.delivered
     is_scanned = deformation is not None
     typical, days = (earlier.sums.typical, earlier.sums.days) if earlier and earlier.is_same_dose else (one_planned, 0)
     so_far = so_far + (added - is_scanned) * one_planned
     if deformation:
-        today = received(Volume(one_planned, grid), deformation).array
+        today = received(Volume(gy * np.float32(share), grid), deformation).array
         so_far, typical, days = so_far + today, typical + (today - typical) / (days + 1), days + 1
     accumulated, projected = Volume(so_far, grid), Volume(so_far + (total - delivered) * typical, grid)
 
@@ -135,7 +137,7 @@ def accumulate(
 
 
 def depth_change(plan: PreparedPlan, rtplan: Dataset | None, sct: Volume, match: Array) -> tuple[float, str]:
-    """Along the plan's beams, to points spread through the planned target."""
+    """Return the largest change of water-equivalent depth to points of the target, and the beam that it is along."""
     today, centre_mm = PreprocessedImage.of_planning_ct(sct, plan.device, DEPTH_MM), plan.centre_mm
     inside = [
         shape.grid.to_mm(torch.nonzero(shape.occupancy > 0.5).cpu().numpy()[:, ::-1])
@@ -152,7 +154,7 @@ def depth_change(plan: PreparedPlan, rtplan: Dataset | None, sct: Volume, match:
     return depth_change_mm((before, plan.preprocessed.grid), (after, today.grid.moved(match)), target_mm, beams)
 
 
-def _carried_over(earlier: Earlier, plan: PreparedPlan, grid: Grid) -> tuple[Array, str]:
+def _transferred(earlier: Earlier, plan: PreparedPlan, grid: Grid) -> tuple[Array, str]:
     """The dose so far on this plan's grid. After a new planning CT, it goes through a registration of the two."""
     old = earlier.sums.accumulated
     if earlier.is_same_dose:
@@ -164,7 +166,7 @@ def _carried_over(earlier: Earlier, plan: PreparedPlan, grid: Grid) -> tuple[Arr
         aligned = stages.align(bare_plan(earlier.ct, plan.protocol, plan.device), plan.ct, same_patient=True)
     except InputError:
         aligned = None
-    if aligned is None or any(finding.code == "registration_failed" for finding in judge(aligned.quality)):
+    if aligned is None or any(finding.code is Code.REGISTRATION_FAILED for finding in judge(aligned.quality)):
         remark = "The two planning CTs could not be registered, so fractions before the replan count as the new plan's."
         return np.zeros(grid.shape, np.float32), remark
     return aligned.deformation.warp(gy, old.grid, grid, 0).cpu().numpy(), ""

@@ -7,6 +7,7 @@ import pandas as pd
 import plotly.graph_objects as go
 
 from interfraction.db.accuracy import CHANGED, REJECTED_OUTRIGHT, UNCHANGED
+from interfraction.db.models import DEMO_PREFIX
 from interfraction.qa.repeated_agreement import Estimate, RepeatedAgreement, repeated_agreement
 from interfraction.reports.figures import GREY, bland_altman_plot, blank_figure
 from interfraction.reports.tables import Table, number
@@ -14,16 +15,25 @@ from interfraction.reports.tables import Table, number
 SYMBOLS = "circle", "square", "diamond", "triangle-up", "x", "star"
 
 
+def without_demo(reviews: pd.DataFrame) -> pd.DataFrame:
+    """Leave out the demo's patients, once there is a review of a real one."""
+    real = reviews[~reviews.patient_id.str.startswith(DEMO_PREFIX)]
+    return reviews if real.empty else real
+
+
 def independent(reviews: pd.DataFrame) -> pd.DataFrame:
-    """A contour that was accepted unchanged agrees by construction."""
+    """Keep the contours that a person changed. One that was accepted unchanged agrees by construction."""
     return reviews[(reviews.verdict == CHANGED) & (reviews.reviewed_cc > 0)]
 
 
 def agreement_of(pairs: pd.DataFrame, percent: bool) -> RepeatedAgreement:
+    """Return the Bland-Altman agreement of automatic with reviewed volumes, allowing for repeated fractions."""
     return repeated_agreement(pairs.volume_cc, pairs.reviewed_cc, pd.factorize(pairs.patient_id)[0], percent)
 
 
 def agreement_table(reviews: pd.DataFrame) -> Table:
+    """Tabulate each organ's bias, precision and limits of agreement, in cc and in percent."""
+
     def cell(estimate: Estimate | None) -> str | None:
         within = " ({:.1f} to {:.1f})".format(*estimate.interval) if estimate and estimate.interval else ""
         return f"{estimate.value:.1f}{within}".replace("-", "\N{MINUS SIGN}") if estimate else None
@@ -39,6 +49,7 @@ def agreement_table(reviews: pd.DataFrame) -> Table:
 
 
 def verdict_table(reviews: pd.DataFrame) -> Table:
+    """Tabulate how often each organ was accepted, edited or rejected."""
     rows = []
     for organ, own in reviews.groupby("organ"):
         counts, dice = own.verdict.value_counts(), independent(own).dice.mean()
@@ -57,6 +68,7 @@ def verdict_table(reviews: pd.DataFrame) -> Table:
 
 
 def agreement_figure(pairs: pd.DataFrame, unit: str) -> go.Figure:
+    """Draw one organ's Bland-Altman plot, with the confidence interval of each line."""
     found = agreement_of(pairs, unit == "%")
     labels = pairs.patient_id + ", " + pairs.acquired_at.astype(str).str[:10]
     estimates = found.bias, *(found.limits or ())
@@ -71,14 +83,14 @@ def agreement_figure(pairs: pd.DataFrame, unit: str) -> go.Figure:
 
 
 def over_time(reviews: pd.DataFrame, by: str) -> tuple[go.Figure, go.Figure]:
-    """Dice and edit rate by week, with a line for each linac or model version."""
+    """Plot Dice and edit rate by week, with a line for each linac or model version."""
     dice = blank_figure("Dice of the edited contours", "Week of the scan", "Mean Dice")
     edits = blank_figure("Edit rate", "Week of the scan", "Edited or rejected (%)")
     weekly = reviews.assign(
         week=pd.to_datetime(reviews.acquired_at).dt.to_period("W").dt.start_time,
         edited=100.0 * (reviews.verdict != UNCHANGED),
         dice=reviews.dice.where(reviews.verdict == CHANGED),
-        # Every patient has a personal model of their own, and these count as one version.
+        # Every patient has a model of their own, and these count as one version.
         engine=reviews.engine.str.replace(r"personal[-\w]*", "personal", regex=True),
     )
     for (name, own), symbol in zip(weekly.groupby(by), cycle(SYMBOLS)):

@@ -1,5 +1,6 @@
 """The course report."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -7,33 +8,34 @@ import numpy as np
 
 from interfraction import __version__
 from interfraction.clinic.dose_tracking.goals import rows_of
-from interfraction.clinic.images import archived
+from interfraction.clinic.findings import needing_attention
+from interfraction.clinic.lookup import find_patient, protocol_for_course
+from interfraction.clinic.status import fraction_label, shown_name
 from interfraction.clinic.trends import days_of
 from interfraction.clinic.worklist import items_of_patient
 from interfraction.db import Database, Session, views
 from interfraction.db.columns import now
 from interfraction.db.contours import structures_of
+from interfraction.db.file_store import archived_series
 from interfraction.db.models import DEMO_PREFIX, Course, Result, Scan
 from interfraction.errors import InputError
 from interfraction.formats.layout import SIMULATED
-from interfraction.protocols import Protocol, Role, load_protocols
-from interfraction.protocols.matching import protocol_of
-from interfraction.qa.findings import Severity
-from interfraction.reports.dose import explanation, goal_table
+from interfraction.protocols import Protocol, Role
+from interfraction.reports.dose import dvh_figure, explanation, goal_table
 from interfraction.reports.pdf import Document
-from interfraction.reports.pictures import dvh_picture, scan_picture, trend_picture
+from interfraction.reports.pictures import printed, scan_picture
 from interfraction.reports.tables import MATCHES, Table, organ_table, state_words, words_of
-from interfraction.reports.trends import COLUMNS, Measure, panels
+from interfraction.reports.trends import COLUMNS, Measure, panels, trend_figure
 from interfraction.settings import Home
 
 PANELS_A_PICTURE = 4 * COLUMNS
 
 
 def course_report(database: Database, dicom_id: str) -> bytes:
-    protocols = load_protocols(database.home.protocols).values()
+    """Return a patient's course report as a PDF."""
     with database.read() as session:
-        patient = views.find_patient(session, dicom_id)
-        items, who = items_of_patient(session, patient)[::-1], f"{dicom_id} · {patient.name.replace('^', ' ')}"
+        patient = find_patient(session, dicom_id)
+        items, who = items_of_patient(session, patient)[::-1], f"{dicom_id} · {shown_name(patient.name)}"
         if not items:
             raise InputError("The patient has no scan yet, so there is nothing to report.")
         document = Document(who)
@@ -41,11 +43,11 @@ def course_report(database: Database, dicom_id: str) -> bytes:
         simulated = " This patient is simulated." if dicom_id.startswith((DEMO_PREFIX, SIMULATED)) else ""
         document.text(f"Made on {words_of(now())} by Interfraction {__version__}.{simulated}")
         for course in (course for course in patient.courses if course.fractions):
-            _course(document, database.home, session, course, protocol_of(course.site, protocols))
+            _course(document, database.home, session, course, protocol_for_course(database.home, course))
         document.heading("Findings")
         rows = [(item.fraction, item.at, state_words(item), "\n".join(item.reasons)) for item in items]
         document.table(Table(("Fraction", "Acquired", "State", "Findings"), rows), (2, 2.2, 2, 8))
-        _reviews(document, views.scans_of_patient(session, patient))
+        _reviews(document, views.all_scans(session, patient))
         return document.content()
 
 
@@ -54,15 +56,13 @@ def _course(document: Document, home: Home, session: Session, course: Course, pr
     document.heading(f"{protocol.label} course, {first.day} to {last.day}", 13)
     unscanned = sum(not fraction.scan_day for fraction in course.fractions)
     document.text(
-        f"Plans: {', '.join(plan.label for plan in course.plans)}. Latest: {views.fraction_label(last).lower()}. "
+        f"Plans: {', '.join(plan.label for plan in course.plans)}. Latest: {fraction_label(last).lower()}. "
         f"Days with a scan: {len(course.fractions) - unscanned}. Days treated with no scan: {unscanned}."
     )
     if not days:
         return
     results = [session.get_one(Result, day.result_id) for day in days]
-    worst = max(
-        results[::-1], key=lambda result: sum(row.severity for row in result.findings if row.severity > Severity.NOTE)
-    )
+    worst = max(results[::-1], key=lambda result: sum(row.severity for row in needing_attention(result)))
     _scan(document, home, results[-1], "Latest")
     if worst is not results[-1]:
         _scan(document, home, worst, "With most findings")
@@ -71,22 +71,21 @@ def _course(document: Document, home: Home, session: Session, course: Course, pr
         shown = panels(days, protocol, measure)
         for start in range(0, len(shown), PANELS_A_PICTURE):
             document.heading(f"{measure} across the course")
-            document.picture(trend_picture(shown[start : start + PANELS_A_PICTURE], measure))
+            some = shown[start : start + PANELS_A_PICTURE]
+            document.picture(printed([trend_figure(some, measure)], 1.5 * math.ceil(len(some) / COLUMNS) + 0.5))
     document.text("Each day's last scan. Shift and Dice to plan measure change in the anatomy, not accuracy.")
 
 
 def _scan(document: Document, home: Home, result: Result, words: str) -> None:
     scan, truth = result.scan, result.scan.series.truth
-    document.heading(f"{words}: {views.fraction_label(scan.fraction).lower()}, {words_of(scan.series.acquired_at)}")
+    document.heading(f"{words}: {fraction_label(scan.fraction).lower()}, {words_of(scan.series.acquired_at)}")
     hidden = {row.organ for row in result.changes if row.role in (Role.BODY, Role.AID)}
     today = [item for item in structures_of(truth or result.automatic) if item.contours and item.name not in hidden]
     planned = structures_of(result.placed)
     colours = {item.name: item.colour for item in planned}
     today = [replace(item, colour=colours.get(item.name, item.colour)) for item in today]
-    flagged = [
-        item for row in result.worst_first for item in today if item.name == row.organ and row.severity > Severity.NOTE
-    ]
-    cbct = archived(home, scan.series)
+    flagged = [item for row in needing_attention(result) for item in today if item.name == row.organ]
+    cbct = archived_series(home, scan.series.stack).volume
     through = np.concatenate((flagged or today)[0].contours).mean(0) if today else cbct.grid.centre_mm
     document.picture(scan_picture(cbct, today, planned, through))
     contours = f"contours approved by {truth.reviewed_by}" if truth else "unapproved automatic contours"
@@ -104,7 +103,8 @@ def _dose(document: Document, result: Result, protocol: Protocol) -> None:
         goals = goal_table(judged[1])
         document.table(goals, (1.4, 2.4, 1, 0.9, 1.5, *[1.1] * (len(goals.headings) - 6), 1.5))
         document.text(explanation(judged[0], dose))
-        document.picture(dvh_picture(judged[0], protocol))
+        kinds = ("today", "projected") if judged[0].delivered else ("today",)
+        document.picture(printed([dvh_figure(judged[0], protocol, kind) for kind in kinds], 2.4))
     else:
         document.text(f"No dose. {dose.problem}" if dose and not dose.is_pending else "It has not been worked out yet.")
 
@@ -113,7 +113,7 @@ def _reviews(document: Document, scans: Sequence[Scan]) -> None:
     document.heading("Decisions and approvals")
     rows: list[Sequence[object]] = []
     for scan in scans:
-        label = views.fraction_label(scan.fraction)
+        label = fraction_label(scan.fraction)
         if truth := scan.series.truth:
             rows.append((label, truth.reviewed_at, truth.reviewed_by, "Contours approved", None))
         rows += [

@@ -27,16 +27,21 @@ pdfmetrics.registerFont(_BOLD)
 
 
 class Document:
+    """A document collects its parts in order, and lays them out at the end."""
+
     def __init__(self, footer: str) -> None:
         self._footer, self._parts = footer, list[Flowable]()
 
     def heading(self, words: str, size: float = 11) -> None:
+        """Add a heading, which stays on one page with what follows."""
         self._parts.append(_paragraph(words, size, _BOLD, spaceBefore=size, spaceAfter=4, keepWithNext=True))
 
     def text(self, words: str) -> None:
+        """Add a paragraph."""
         self._parts.append(_paragraph(words, 8, spaceAfter=4))
 
     def table(self, table: Table, shares: Sequence[float] | None = None) -> None:
+        """Add a table, whose columns divide the width by `shares`."""
         shares = shares or [1.5, *[1] * (len(table.headings) - 1)]
         cells = [[_paragraph(heading, 7, _BOLD) for heading in table.headings]]
         cells += [[_paragraph(words_of(cell), 7) for cell in row] for row in table.rows]
@@ -49,10 +54,13 @@ class Document:
         self._parts += [PdfTable(cells, widths, style=style, repeatRows=1, splitInRow=1), Spacer(1, 6)]
 
     def picture(self, png: bytes) -> None:
+        """Add a picture across the whole width."""
         width, height = ImageReader(BytesIO(png)).getSize()
         self._parts.append(Image(BytesIO(png), WIDTH, WIDTH * height / width))
 
     def content(self) -> bytes:
+        """Lay the pages out, and return the PDF."""
+
         def foot(canvas: Canvas, _: object) -> None:
             canvas.setFont(_PLAIN.fontName, 7)
             canvas.drawString(MARGIN + 6, 22, _printable(f"Page {canvas.getPageNumber()} · {self._footer}"))

@@ -7,9 +7,8 @@ from datetime import date, datetime
 from io import StringIO
 
 from interfraction.clinic.worklist import Priority, WorklistItem
-from interfraction.db.contours import REJECTED
-from interfraction.db.models import Result
-from interfraction.protocols import Role
+from interfraction.db.models import Export, Result
+from interfraction.imaging.structures import ReviewMark
 from interfraction.qa.trends import Day
 
 MATCHES = {"reg": "treatment match (REG)", "frame": "shared frame of reference", "images": "found from the images"}
@@ -17,11 +16,13 @@ MATCHES = {"reg": "treatment match (REG)", "frame": "shared frame of reference",
 
 @dataclass(frozen=True)
 class Table:
+    """A table is some headings over rows of plain values."""
+
     headings: Sequence[str]
     rows: Sequence[Sequence[object]]
 
     def csv(self) -> bytes:
-        """With the mark by which a spreadsheet knows UTF-8."""
+        """Return the table as CSV, with the mark by which a spreadsheet knows UTF-8."""
         cells = (
             [as_text(words_of(cell) if isinstance(cell, date) else cell) for cell in row]
             for row in (self.headings, *self.rows)
@@ -31,27 +32,29 @@ class Table:
 
 
 def as_text(value: object) -> object:
-    """A spreadsheet would run a name that begins like a formula."""
+    """Quote a text that begins like a formula, which a spreadsheet would run."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
 
 
 def words_of(value: object) -> str:
-    """Our own times are shown in the local zone. Those from DICOM have none."""
+    """Write a value for a reader. Our own times are shown in the local zone; those from DICOM have none."""
     if isinstance(value, datetime):
         return f"{value.astimezone() if value.tzinfo else value:%Y-%m-%d %H:%M}"
     return "\N{EN DASH}" if value is None or value == "" else str(value)
 
 
 def number(value: float | None, digits: int = 1) -> float | None:
+    """Round a value for a table, if there is one."""
     return None if value is None else Rounded(value, digits)
 
 
 class Rounded(float):
-    """A number to a spreadsheet, with its trailing zeros kept for a reader."""
+    """This is a number to a spreadsheet, and keeps its trailing zeros for a reader."""
 
     digits: int
 
     def __new__(cls, value: float, digits: int) -> "Rounded":
+        """Round a value, and remember to how many digits."""
         made = super().__new__(cls, round(value, digits) + 0.0)
         made.digits = digits
         return made
@@ -61,12 +64,19 @@ class Rounded(float):
 
 
 def state_words(item: WorklistItem) -> str:
+    """Say in a word or two where a worklist row stands."""
     if item.priority is Priority.REVIEWED:
         return f"Decided: {item.state}"
     return (item.state if item.priority is Priority.UNDER_WAY else item.priority.name).replace("_", " ").capitalize()
 
 
+def place_of(export: Export) -> str:
+    """Name where an export went, without showing a folder's path."""
+    return "Files" if export.destination.startswith("/") else export.destination
+
+
 def scan_table(items: Iterable[WorklistItem]) -> Table:
+    """Tabulate rows of the worklist."""
     rows = [
         (state_words(i), i.patient_id, i.name, i.fraction, i.at, i.linac, "\n".join(i.reasons), i.scan) for i in items
     ]
@@ -74,16 +84,16 @@ def scan_table(items: Iterable[WorklistItem]) -> Table:
 
 
 def organ_table(result: Result) -> Table:
-    """The automatic contours against the plan's, and what the approval made of each."""
+    """Tabulate the automatic contours against the plan's, and what the approval made of each."""
     truth = result.scan.series.truth
     verdicts: dict[str, object] = (
-        {row.name: "Rejected" for row in truth.contours if row.note == REJECTED} if truth else {}
+        {row.name: "Rejected" for row in truth.contours if row.review == ReviewMark.REJECTED} if truth else {}
     )
     verdicts |= {
         row.organ: "Accepted" if row.unchanged else f"{row.reviewed_volume_cc:.1f} cc" for row in result.accuracies
     }
     rows = []
-    for row in (row for row in result.changes if row.role not in (Role.BODY, Role.AID)):
+    for row in result.measured:
         volume: object = "Not contoured" if row.volume_cc is None else number(row.volume_cc)
         change: object = None
         if row.volume_cc is not None and row.truncated:
@@ -106,6 +116,7 @@ def organ_table(result: Result) -> Table:
 
 
 def trend_table(days: Iterable[Day]) -> Table:
+    """Tabulate each structure on each scan day."""
     rows = [
         (
             *(day.scan_day, day.acquired_at, name, number(organ.volume_cc), number(organ.planned_volume_cc)),

@@ -1,4 +1,4 @@
-"""A course's trends as panels, which the page draws with Plotly and the report with Matplotlib."""
+"""A course's trends are plotted here, once for both the page and the report."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ COLUMNS, ROW_PIXELS = 3, 240
 
 
 class Measure(StrEnum):
+    """A trend follows one of these measures."""
+
     VOLUME = "Volume (cc)"
     SHIFT = "Shift (mm)"
     DICE = "Dice to plan"
@@ -29,6 +31,8 @@ Steps = list[float]  # a value for each day
 
 @dataclass(frozen=True)
 class Panel:
+    """A panel is one structure's trend, with its planned value and action levels."""
+
     title: str
     days: Sequence[Day]
     values: list[float | None]
@@ -40,10 +44,11 @@ class Panel:
 
     @property
     def edges(self) -> list[float]:
+        """Return where each day begins and ends on the axis."""
         return [day.scan_day + side for day in self.days for side in (-0.5, 0.5)]
 
     def lines(self) -> Iterator[tuple[str, Steps, Steps | None]]:
-        """Each level at `edges`, with the far side of its band."""
+        """Yield each level's name and its values at `edges`, with the far side of its band."""
 
         def doubled(steps: Steps) -> Steps:
             return [value for value in steps for _ in range(2)]
@@ -57,12 +62,14 @@ class Panel:
                 yield "Action", doubled(action), doubled(rim)
 
     def marks(self) -> Iterator[tuple[float, str]]:
+        """Yield the place and name of each change of plan or engine."""
         for before, day in pairwise(self.days):
             if before.plan_id != day.plan_id or before.engine != day.engine:
                 yield day.scan_day - 0.5, "Replan" if before.plan_id != day.plan_id else "New engine"
 
 
 def panels(days: Sequence[Day], protocol: Protocol, measure: Measure) -> list[Panel]:
+    """Return a panel for each structure, and among the shifts one for the body outline."""
     made = []
     for name in dict.fromkeys(name for day in days for name in day.organs):
         own = [day for day in days if name in day.organs]
@@ -97,7 +104,7 @@ def _panel(name: str, days: Sequence[Day], organs: Sequence[OrganDay], protocol:
 
 
 def trend_figure(shown: Sequence[Panel], measure: Measure) -> go.Figure:
-    """One figure, which a browser draws much sooner than many. Each point carries its scan's number."""
+    """Plot all panels as one figure, which a browser draws sooner than many. Each point has its scan's number."""
     rows = -(-len(shown) // COLUMNS)
     traces: list[dict[str, Any]] = []
     layout: dict[str, Any] = {"shapes": [], "annotations": []}

@@ -13,6 +13,7 @@ from interfraction.settings import Home
 
 
 def serve_alone(name: str, folder: Path | None, say: Callable[[str], object]) -> None:
+    """Run one part in this process until it is told to stop."""
     home = Home(folder)
     database = Database(home)
     load_protocols(home.protocols)

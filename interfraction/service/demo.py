@@ -8,12 +8,12 @@ from pathlib import Path
 
 from rich.progress import Progress
 
-from interfraction.clinic.dose_tracking import schedule
 from interfraction.clinic.erase import erase_patient
+from interfraction.clinic.findings import reasons
 from interfraction.clinic.intake.importing import import_files
 from interfraction.clinic.review.reviewing import decide
 from interfraction.db import Database, views
-from interfraction.db.models import DEMO_PREFIX, Choice, Scan, State
+from interfraction.db.models import DEMO_PREFIX, Choice, Job, JobKind, Scan, State
 from interfraction.dicom_node.scu import send
 from interfraction.errors import InputError
 from interfraction.formats.dicom.files import find_files, read_file
@@ -61,6 +61,10 @@ def play_demo(services: Services, bar: Progress) -> None:
             scans = [s for s in views.all_scans(session) if _is_demo(s)]
             return sum(scan.state in (State.DONE, State.FAILED, State.HELD) and scan.series.is_cbct for scan in scans)
 
+    def has_jobs() -> bool:
+        with database.read() as session:
+            return bool(session.first(Job, kind=JobKind.DOSE))
+
     with tempfile.TemporaryDirectory(dir=home.run) as scratch:
         courses = []
         for seed, (site, _) in enumerate(COURSES):
@@ -81,15 +85,13 @@ def play_demo(services: Services, bar: Progress) -> None:
                         import_files(database, [day.truth], reviewed_by="simulation")
                     bar.advance(sent)
                     bar.update(finished, completed=count_finished())
-            while (count := count_finished()) < total or schedule.any_owed(database):
+            while (count := count_finished()) < total or has_jobs():
                 bar.update(finished, completed=count)
                 services.revive()
                 time.sleep(0.5)
     with database.read() as session:
         earlier = [
-            s.id
-            for s in views.all_scans(session)
-            if _is_demo(s) and s.result and s.series.truth and not views.reasons(s)
+            s.id for s in views.all_scans(session) if _is_demo(s) and s.result and s.series.truth and not reasons(s)
         ]
     for scan_id in earlier:
         decide(database, scan_id, "simulation", Choice.CONTINUE, "")

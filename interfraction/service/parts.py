@@ -17,14 +17,13 @@ from interfraction.settings import LOOPBACK, Home
 
 
 def _node(home: Home, on_ready: Callable[[], None]) -> None:
-    from interfraction.clinic.intake.indexer import Indexer
+    from interfraction.clinic.intake.indexer import Indexer, start_node
     from interfraction.db import Database
-    from interfraction.dicom_node.scp import listen
 
-    clerk = Indexer(Database(home))
-    listen(home)
+    indexer = Indexer(Database(home))
+    start_node(home)
     on_ready()
-    clerk.run(threading.Event())
+    indexer.run(threading.Event())
 
 
 def _prefect(home: Home, on_ready: Callable[[], None]) -> None:
@@ -79,7 +78,7 @@ PARTS = {
     "prefect": _prefect,
     "worker": _worker,
     "dashboard": _dashboard,
-    "courier": _export_worker,
+    "courier": _export_worker,  # the name that `serve`, `health` and /metrics give it
     "trainer": _trainer,
     "scheduler": _scheduler,
 }
@@ -122,6 +121,7 @@ def serve(name: str, home: Home, on_ready: Callable[[], object]) -> None:
 
 
 def main(name: str) -> None:
+    """Run one part for the supervisor, and end when that does."""
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         home = Home()

@@ -9,12 +9,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from filelock import FileLock, Timeout
-
 from interfraction.clinic.sign_ins import start_link
 from interfraction.db import Database
 from interfraction.errors import ServiceError
-from interfraction.heartbeat import parts_needed
+from interfraction.heartbeat import parts_needed, sole_user
 from interfraction.protocols import load_protocols
 from interfraction.service.parts import share_cores
 from interfraction.settings import Home
@@ -24,6 +22,8 @@ LONGEST_PAUSE_SECONDS = 30
 
 
 class SupervisedProcess:
+    """This is the process of one part, which writes to its own log."""
+
     def __init__(self, name: str, home: Home) -> None:
         self.name, self.home = name, home
         self.log = home.logs / f"{name}.log"
@@ -33,6 +33,7 @@ class SupervisedProcess:
 
     @property
     def is_ready(self) -> bool:
+        """Say whether the part has finished starting."""
         return self._marker.exists()
 
     def _start(self) -> None:
@@ -61,17 +62,20 @@ class SupervisedProcess:
         return True
 
     def stop(self) -> None:
-        """Every part is safe to kill at any moment, so that is how it is stopped."""
+        """Kill the part, which is safe at any moment."""
         with suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.communicate()
 
 
 class Services:
+    """These are all the parts that `up` has started."""
+
     def __init__(self, home: Home, parts: list[SupervisedProcess], say: Callable[[str], object]) -> None:
         self.home, self.parts, self.say = home, parts, say
 
     def wait_until_ready(self, with_link: bool = False) -> None:
+        """Wait for every part and print the `Ready` line, or say which one did not start."""
         deadline = time.monotonic() + START_WITHIN_SECONDS
         while waiting := [part for part in self.parts if not part.is_ready]:
             for part in waiting:
@@ -86,11 +90,13 @@ class Services:
         )
 
     def revive(self) -> None:
+        """Start again each part that has died, and say so."""
         for part in self.parts:
             if part.revive():
                 self.say(f"The {part.name} stopped and was started again; see {part.log}.")
 
     def watch(self) -> None:
+        """Keep the parts alive until interrupted."""
         while True:
             self.revive()
             time.sleep(0.2)
@@ -114,16 +120,6 @@ def running(home: Home, say: Callable[[str], object]) -> Iterator[Services]:
         finally:
             for part in parts:
                 part.stop()
-
-
-@contextmanager
-def sole_user(home: Home) -> Iterator[None]:
-    try:
-        lock = FileLock(home.run / "up.lock").acquire(blocking=False)
-    except Timeout:
-        raise ServiceError(f"Interfraction is already running in {home.path}.") from None
-    with lock:
-        yield
 
 
 def _require_free_ports(home: Home) -> None:

@@ -15,10 +15,10 @@ from pydicom import uid
 from pynetdicom import AE, evt
 from pynetdicom.dsutils import create_file_meta, encode_file_meta
 
+from interfraction.clinic.intake.indexer import start_node
 from interfraction.db.file_store import waiting
 from interfraction.dicom_node import association, listener
 from interfraction.dicom_node.messages import Command
-from interfraction.dicom_node.scp import listen
 from interfraction.errors import InputError, SettingsError
 from interfraction.formats.dicom import files, slices
 from interfraction.formats.dicom import rtstruct as structure_sets
@@ -34,7 +34,7 @@ HALF_A_PDU = struct.pack(">BxI", 4, 1000) + bytes(10)
 @contextmanager
 def listening(path, settings):
     clinic = Clinic(path, settings)
-    server = listen(clinic.home)
+    server = start_node(clinic.home)
     try:
         yield clinic
     finally:
@@ -76,7 +76,7 @@ def test_listening_beyond_loopback_needs_peers(tmp_path):
     (tmp_path / "settings.toml").write_text('node.host = "0.0.0.0"')
     assert_refused(interfraction("up", "--home", tmp_path), "[peers.NAME]")
     with pytest.raises(SettingsError, match="list each sender"):
-        listen(Clinic(tmp_path, 'node.host = "0.0.0.0"').home)
+        start_node(Clinic(tmp_path, 'node.host = "0.0.0.0"').home)
 
 
 def test_a_peer_is_known_by_title_and_address_together(tmp_path, caplog):
@@ -107,7 +107,7 @@ def test_tls_admits_only_a_trusted_certificate_and_a_silent_client_blocks_nobody
 
 def test_missing_certificates_are_named(tmp_path):
     with pytest.raises(SettingsError, match=r"tls\.trusted"):
-        listen(Clinic(tmp_path, f"node.tls = true\n{tls_settings(tmp_path)}").home)
+        start_node(Clinic(tmp_path, f"node.tls = true\n{tls_settings(tmp_path)}").home)
 
 
 @pytest.mark.parametrize("stage", ["silent", "half a request", "half a PDU"])

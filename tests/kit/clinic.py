@@ -13,13 +13,12 @@ import torch
 
 from interfraction.clinic.contouring import claims
 from interfraction.clinic.contouring.run import FractionRun
-from interfraction.clinic.dose_tracking import schedule
-from interfraction.clinic.dose_tracking.run import work_off
+from interfraction.clinic.dose_tracking.run import track_dose
 from interfraction.clinic.intake.importing import import_files
 from interfraction.clinic.intake.indexer import Indexer
-from interfraction.clinic.linking import reconcile
+from interfraction.clinic.linking.reconciling import reconcile
 from interfraction.clinic.status import statuses
-from interfraction.db import Database, views
+from interfraction.db import Database, JobKind, jobs, views
 from interfraction.db.columns import now
 from interfraction.db.file_store import waiting
 from interfraction.db.models import Patient
@@ -78,15 +77,21 @@ class Clinic:
         with self.database.read() as session:
             patients = [patient.id for patient in session.query(Patient)]
         for patient in patients:
-            reconcile(self.database, patient, Indexer(self.database).protocols, now() + timedelta(hours=1))
+            reconcile(self.database, patient, now() + timedelta(hours=1))
+
+    def due(self, kind):
+        with self.database.read() as session:
+            return [job.subject_id for job in jobs.due(session, kind)]
 
     def work(self):
-        for scan_id in claims.take_owed(self.database):
-            run = FractionRun(self.database, claims.claim(self.database, scan_id))
-            all(map(run.attempt, run.steps))
+        """Do what a worker would, until nothing is due."""
+        for scan_id in self.due(JobKind.SCAN):
+            run = FractionRun(self.database, claims.claim_scan(self.database, scan_id))
+            with jobs.renewing(self.database, run.claim.ticket):
+                all(map(run.attempt, run.steps))
         self.go_quiet()
-        for course_id in schedule.courses_owed(self.database):
-            work_off(self.database, course_id)
+        for course_id in self.due(JobKind.DOSE):
+            track_dose(self.database, course_id)
         return self.status()
 
     def status(self):

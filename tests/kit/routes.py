@@ -4,8 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from interfraction.clinic.intake.indexer import start_node
 from interfraction.db import views
-from interfraction.dicom_node.scp import listen
 from interfraction.dose import goals
 from interfraction.formats.dicom.files import read_file
 from interfraction.formats.dicom.rtstruct import read_rtstruct
@@ -34,7 +34,7 @@ def through_every_route(case, folder, storescu_options=None):
     report, sent = json.loads((out / "report.json").read_text()), (folder / "cbct", folder / "plan")
     imported, node = Clinic(folder / "imported"), Clinic(folder / "node")
     assert imported.take_files(*sent).refused == []
-    server = listen(node.home)
+    server = start_node(node.home)
     try:
         sender = ("storescu", "-R", *storescu_options) if storescu_options else ("dcmsend", "-nuc", "-nh", "+f")
         run(*sender, "+sd", "127.0.0.1", node.port, *sent)

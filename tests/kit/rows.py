@@ -3,7 +3,9 @@
 from sqlalchemy import select
 
 from interfraction.clinic.export import queue
-from interfraction.db import accuracy, pulls, views
+from interfraction.clinic.intake.pulling import note_listing
+from interfraction.clinic.lookup import find_patient, find_scan
+from interfraction.db import accuracy
 from interfraction.db.columns import Base
 from tests.kit.objects import Case, ct_series, record, rtdose, rtplan, rtstruct
 
@@ -15,8 +17,9 @@ def treat(clinic, **identity):
     clinic.take(rtstruct(case.cbct), reviewed_by="Physicist")
     scan = clinic.work()[-1]
     with clinic.database.write() as session:
-        queue.queue(session, views.find_scan(session, scan["scan"]), "aria", "Physicist")
-    pulls.note_listing(clinic.database, pulls.ensure_patient(clinic.database, scan["patient_id"]), "1.2.3", {"1.2.3.4"})
+        queue.queue_export(session, find_scan(session, scan["scan"]), "aria", "Physicist")
+        patient = find_patient(session, scan["patient_id"])
+    note_listing(clinic.database, patient.id, "1.2.3", {"1.2.3.4"})
     return clinic.status()
 
 

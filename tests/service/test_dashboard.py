@@ -192,7 +192,7 @@ def test_an_admin_promotes_rolls_back_and_adds_an_account(site, page):
     page.get_by_role("button", name="Promote").click()
     page.get_by_role("button", name="Roll back").click()
     expect(page.get_by_text("is withdrawn")).to_be_visible()
-    (model,) = model_listing.listing(site.database)["site"]
+    (model,) = model_listing.list_models(site.database)["site"]
     assert (model["promoted_by"], model["rolled_back_by"]) == ("admin", "admin")
     page.get_by_role("link", name="Account").click()
     page.get_by_role("textbox", name="Name", exact=True).fill("New Colleague")

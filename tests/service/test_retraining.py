@@ -6,7 +6,7 @@ from pathlib import Path
 
 import httpx
 
-from interfraction.clinic.model_listing import listing
+from interfraction.clinic.model_listing import list_models
 from interfraction.clinic.review.reviewing import approve
 from interfraction.learning.retraining import is_kept_out, retrain
 from interfraction.protocols import load_protocols
@@ -33,7 +33,7 @@ def review(service, scan, edited, version=2):
 
 
 def unets(service):
-    return [model for model in listing(service.database)["site"] if model["kind"] == "unet"]
+    return [model for model in list_models(service.database)["site"] if model["kind"] == "unet"]
 
 
 def test_reviews_train_a_model_that_is_gated_promoted_and_rolled_back_and_a_corrupted_one_is_rejected(tmp_path):
@@ -61,8 +61,10 @@ def test_reviews_train_a_model_that_is_gated_promoted_and_rolled_back_and_a_corr
         service.stop()
         assert [model["state"] for model in unets(service)] == ["training"]
         service.start()
-        eventually(lambda: [m["state"] != "training" for m in listing(service.database)["site"]] == [True, True], 400)
-        good, cyclegan = listing(service.database)["site"]
+        eventually(
+            lambda: [m["state"] != "training" for m in list_models(service.database)["site"]] == [True, True], 400
+        )
+        good, cyclegan = list_models(service.database)["site"]
         assert (cyclegan["state"] in ("proposed", "rejected"), len(cyclegan["gate"])) == (True, 3)
         assert (good["state"], good["in_use"], good["gate"][0]["outcome"]) == ("proposed", False, "better"), good
         data = json.loads((Path(good["bundle"]) / "manifest.json").read_text())["data"]
@@ -99,7 +101,7 @@ def test_a_plan_that_arrives_gets_its_model_and_the_next_scan_uses_it(tmp_path):
         ct, drawn = plan_of("P", 25)
         service.receive([*ct, drawn])
         label = eventually(
-            lambda: [model["label"] for model in listing(service.database)["personal"] if model["label"]]
+            lambda: [model["label"] for model in list_models(service.database)["personal"] if model["label"]]
         )[0]
         assert treat(service, ct, 26, "20260309")[0]["engine"].startswith(f"hybrid+{label}")
     finally:

@@ -1,153 +1,90 @@
-"""The work owed on scans: who may run one, and what becomes of a run that dies."""
+"""A scan moves between its states here, and a run claims it."""
 
 import shutil
-import uuid
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
+from typing import Self
 
-from sqlalchemy import ColumnElement, and_, case, or_, select, update
+from interfraction.clinic.dose_tracking.schedule import schedule_doses
+from interfraction.clinic.patient_models import bundles_for
+from interfraction.db import Database, Session, jobs, views
+from interfraction.db.models import Job, JobKind, Plan, Scan, Series, State, StoredObject
+from interfraction.errors import InterfractionError, ServiceError
 
-from interfraction.clinic.patient_models import best_for
-from interfraction.clinic.site_models import models_of
-from interfraction.db import Session
-from interfraction.db.columns import now
-from interfraction.db.database import Database
-from interfraction.db.models import DailyDose, Plan, Scan, Series, State, StoredObject
-from interfraction.settings import Home
-
-HEARTBEAT = timedelta(seconds=2)
-DEAD_AFTER = timedelta(seconds=12)
-SUBMIT_AGAIN_AFTER = timedelta(seconds=15)
 ON_THE_COUCH = timedelta(hours=2)
-MOST_ATTEMPTS = 10
+MOST_DEATHS = 10
 
 
 @dataclass(frozen=True)
 class PlanInputs:
+    """These are the archive digests of a plan's CT and structure set, and the organs that a person has named."""
+
     ct: tuple[str, ...]
     structure_set: str
     organ_choices: tuple[tuple[str, str], ...]
 
+    @classmethod
+    def of(cls, session: Session, plan: Plan) -> Self:
+        """Read them from a plan's rows."""
+        assert plan.structure_set.source
+        return cls(_digests(session, plan.series), plan.structure_set.source.digest, tuple(plan.organ_choices.items()))
+
 
 @dataclass(frozen=True)
 class ScanClaim:
-    """One run's claim on a scan, with the archive digests of its inputs."""
+    """A claim is one run's lease on a scan, with the archive digests of its inputs."""
 
     scan_id: int
-    ticket: str
+    ticket: str  # which also names the result's folder
     cbct: tuple[str, ...]
     course_id: int
     plan: PlanInputs
     reg: str | None
     same_patient: bool
     doubted_until: datetime | None
-    models: tuple[Path, ...]  # the personal model and the site's, as far as there are any
+    models: tuple[Path, ...]
 
 
-def _dead() -> ColumnElement[bool]:
-    return and_(Scan.state == State.RUNNING, Scan.heartbeat_at < now() - DEAD_AFTER)
+def move_scan(scan: Scan, state: State, error: InterfractionError | None = None) -> None:
+    """Change a scan's state, which voids any run under way. A patient on the couch is queued before history."""
+    scan.state, scan.reason, scan.remedy = state, error.reason if error else None, error.remedy if error else None
+    is_on_couch = (scan.series.acquired_at or datetime.min) > datetime.now() - ON_THE_COUCH
+    scan.job = Job(kind=JobKind.SCAN, priority=int(is_on_couch)) if state == State.QUEUED else None
 
 
-def _unsubmitted() -> ColumnElement[bool]:
-    stale = or_(Scan.submitted_at.is_(None), Scan.submitted_at < now() - SUBMIT_AGAIN_AFTER)
-    return and_(Scan.state == State.QUEUED, stale)
-
-
-def take_owed(database: Database, most: int | None = None) -> list[int]:
-    """The scans to submit now: those newly queued, those whose submission got lost, and those whose run died.
-
-    A patient on the couch comes before imported history.
-    """
-    with database.read() as session:
-        if session.scalar(select(Scan.id).where(or_(_dead(), _unsubmitted())).limit(1)) is None:
-            return []
+def claim_scan(database: Database, scan_id: int) -> ScanClaim | None:
+    """Start a run on a scan that is due, and clear away what earlier runs left unfinished."""
     with database.write() as session:
-        for scan in session.scalars(select(Scan).where(_dead())).all():
-            scan.attempts += 1
-            discard_drafts(session, scan)
-            if scan.ticket:
-                shutil.rmtree(database.home.results / scan.ticket, ignore_errors=True)
-            if scan.attempts < MOST_ATTEMPTS:
-                scan.move_to(State.QUEUED)
-            else:
-                scan.move_to(State.FAILED, f"The worker died {scan.attempts} times on this scan; check its memory.")
-        is_history = case((Series.acquired_at > datetime.now() - ON_THE_COUCH, 0), else_=1)
-        waiting = select(Scan).join(Series).where(_unsubmitted()).order_by(is_history, Scan.attempts, Scan.id)
-        owed = session.scalars(waiting.limit(most)).all()
-        for scan in owed:
-            scan.submitted_at = now()
-        return [scan.id for scan in owed]
-
-
-def forget_submissions(database: Database) -> None:
-    with database.write() as session:
-        session.execute(update(Scan).where(Scan.state == State.QUEUED).values(submitted_at=None))
-
-
-def is_submitted(database: Database, scan_id: int) -> bool:
-    """Whether it is queued, and on its way to a worker."""
-    with database.read() as session:
-        return session.scalar(select(Scan.submitted_at).filter_by(id=scan_id, state=State.QUEUED)) is not None
-
-
-def any_queued(database: Database) -> bool:
-    with database.read() as session:
-        return session.scalar(select(Scan.id).filter_by(state=State.QUEUED).limit(1)) is not None
-
-
-def hand_back(database: Database, scan_id: int) -> None:
-    """From a worker that is busy, so that a free one asks for it again."""
-    with database.write() as session:
-        session.execute(update(Scan).filter_by(id=scan_id, state=State.QUEUED).values(submitted_at=None))
-
-
-def is_busy(database: Database) -> bool:
-    """Whether a scan is arriving, waiting, running or getting its dose. One left so for minutes has no worker."""
-    lately = now() - timedelta(minutes=2)
-    arriving = and_(Scan.state == State.RECEIVING, Series.received_at > now() - DEAD_AFTER)
-    waiting = and_(Scan.state == State.QUEUED, or_(Scan.submitted_at > lately, Series.received_at > lately))
-    running = and_(Scan.state == State.RUNNING, Scan.heartbeat_at > lately)
-    unfinished = select(Scan.id).join(Series).where(Scan.state.in_((State.RECEIVING, State.QUEUED, State.RUNNING)))
-    with database.read() as session:
-        dosing = select(DailyDose.id).where(DailyDose.is_pending, DailyDose.claimed_at > lately)
-        return any(
-            session.scalar(query.limit(1)) for query in (unfinished.where(or_(arriving, waiting, running)), dosing)
-        )
-
-
-def claim(database: Database, scan_id: int) -> ScanClaim | None:
-    """Start a run, unless the scan is no longer queued: it may have been submitted twice."""
-    with database.write() as session:
-        scan = session.get(Scan, scan_id)
-        if scan is None or scan.state != State.QUEUED or scan.plan is None or scan.plan.structure_set.source is None:
+        if (job := jobs.claimable(session, JobKind.SCAN, scan_id)) is None or (plan := job.scan.plan) is None:
             return None
-        scan.move_to(State.RUNNING)
-        scan.ticket, scan.heartbeat_at = uuid.uuid4().hex, now()
-        for folder in discard_drafts(session, scan):
+        scan = job.scan
+        for folder in filter(None, (job.ticket, *discard_drafts(session, scan))):
             shutil.rmtree(database.home.results / folder, ignore_errors=True)
+        scan.state, ticket = State.RUNNING, jobs.lease(job)
+        if job.failures >= MOST_DEATHS:
+            error = ServiceError(f"The worker died {job.failures} times on this scan; check its memory.")
+            _stop(database, session, scan, State.FAILED, error)
+            return None
         return ScanClaim(
-            scan_id=scan.id,
-            ticket=scan.ticket,
-            cbct=_digests(session, scan.series),
-            course_id=scan.plan.course_id,
-            plan=plan_inputs(session, scan.plan),
-            reg=scan.reg.digest if scan.reg else None,
-            same_patient=scan.same_patient,
-            doubted_until=scan.series.doubted_until,
-            models=models_for(session, database.home, scan.plan, scan.series_id),
+            *(scan.id, ticket, _digests(session, scan.series), plan.course_id, PlanInputs.of(session, plan)),
+            *(scan.reg.digest if scan.reg else None, scan.same_patient, scan.series.doubted_until),
+            bundles_for(session, database.home, plan, scan.series_id),
         )
 
 
-def models_for(session: Session, home: Home, plan: Plan, series_id: int | None = None) -> tuple[Path, ...]:
-    own = best_for(session, plan, series_id)
-    site = [home.site_models / model.folder for model in models_of(session, plan.course).values()]
-    return (home.patient_models / own.folder, *site) if own else tuple(site)
+def give_up(database: Database, claim: ScanClaim, state: State, error: InterfractionError | None) -> None:
+    """Delete what a run has made, and hold or fail its scan unless something else has taken the scan over."""
+    with database.write() as session:
+        if scan := session.get(Scan, claim.scan_id):
+            discard_drafts(session, scan, claim.ticket)
+            if jobs.held(session, claim.ticket):
+                _stop(database, session, scan, state, error)
+    shutil.rmtree(database.home.results / claim.ticket, ignore_errors=True)
 
 
 def discard_drafts(session: Session, scan: Scan, folder: str | None = None) -> list[str]:
-    """Delete the contours of runs that did not finish, or of one such run. Returns their folders."""
+    """Delete the contours of runs that did not finish, or of one such run, and return their folders."""
     drafts = [result for result in scan.results if not result.inputs and folder in (None, result.folder)]
     for result in drafts:
         sets = result.automatic, result.placed
@@ -158,34 +95,11 @@ def discard_drafts(session: Session, scan: Scan, folder: str | None = None) -> l
     return [result.folder for result in drafts]
 
 
-def plan_inputs(session: Session, plan: Plan) -> PlanInputs:
-    assert plan.structure_set.source
-    return PlanInputs(
-        _digests(session, plan.series), plan.structure_set.source.digest, tuple(plan.organ_choices.items())
-    )
-
-
-def claimed(session: Session, job: ScanClaim) -> Scan | None:
-    """The job's scan, unless new data or another run has taken it over."""
-    return session.scalar(select(Scan).filter_by(id=job.scan_id, ticket=job.ticket))
-
-
-def beat(database: Database, job: ScanClaim) -> None:
-    with database.write() as session:
-        if scan := claimed(session, job):
-            scan.heartbeat_at = now()
-
-
-def give_up(database: Database, job: ScanClaim, state: State, reason: str | None = None) -> None:
-    with database.write() as session:
-        if scan := session.get(Scan, job.scan_id):
-            discard_drafts(session, scan, job.ticket)
-            if scan.ticket == job.ticket:
-                scan.move_to(state, reason)
+def _stop(database: Database, session: Session, scan: Scan, state: State, error: InterfractionError | None) -> None:
+    move_scan(scan, state, error)
+    if scan.plan:  # the doses of its course have been waiting for it
+        schedule_doses(session, scan.plan.course, database.home.settings)
 
 
 def _digests(session: Session, series: Series) -> tuple[str, ...]:
-    usable: Sequence[str] = session.scalars(
-        select(StoredObject.digest).filter_by(series_id=series.id, set_aside=None).order_by(StoredObject.id)
-    ).all()
-    return tuple(usable)
+    return tuple(views.values_of(session, StoredObject.digest, series_id=series.id, set_aside=None))

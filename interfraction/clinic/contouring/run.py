@@ -2,26 +2,22 @@
 
 import ctypes
 import logging
-import shutil
-import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import torch
 
 from interfraction.clinic.contouring import claims, results
-from interfraction.clinic.contouring.plans import engine_for, prepared
-from interfraction.clinic.dose_tracking import schedule
-from interfraction.clinic.dose_tracking.run import work_off
-from interfraction.db import Database, DatabaseError
+from interfraction.clinic.contouring.plans import engine_for, prepared_plan
+from interfraction.clinic.dose_tracking.run import track_dose
+from interfraction.db import Database, jobs
 from interfraction.db.columns import now
-from interfraction.db.file_store import read_archived
+from interfraction.db.file_store import archived_series, read_archived
 from interfraction.db.models import State
 from interfraction.durable import sync_tree
-from interfraction.errors import InputError, log_fault
+from interfraction.errors import InputError, InterfractionError, Remedy, ServiceError, log_fault
 from interfraction.formats.dicom.reg import read_reg
-from interfraction.formats.dicom.series import read_series
 from interfraction.formats.layout import DEFORMATION
 from interfraction.imaging.device import on_device_or_cpu, pick_device
 from interfraction.pipeline import stages
@@ -37,14 +33,14 @@ class _SupersededError(Exception):
 
 
 class FractionRun:
-    """Carries volumes from step to step. It is no dataclass, or Prefect would walk through every value in it."""
+    """A run keeps a scan's volumes from step to step. It is no dataclass, or Prefect would walk through them."""
 
     _aligned: stages.Aligned
     _findings: tuple[Finding, ...]
     _contoured: stages.Contoured
 
-    def __init__(self, database: Database, job: claims.ScanClaim) -> None:
-        self.database, self.job, self._folder = database, job, database.home.results / job.ticket
+    def __init__(self, database: Database, claim: claims.ScanClaim) -> None:
+        self.database, self.claim, self._folder = database, claim, database.home.results / claim.ticket
         self._device = pick_device(database.home.settings.device)
         self._synthetic: Synthetic | None = None
         # The patient is waiting for the contours, so they are stored before the synthetic CT is made.
@@ -57,23 +53,22 @@ class FractionRun:
         self.steps = tuple(self._steps)
 
     def attempt(self, step: str) -> bool:
-        """Run a step. If it does not succeed, the scan is held or failed, with the reason."""
-        state, reason = State.QUEUED, None
+        """Run a step, and say whether it succeeded. If it did not, the scan is held or failed, with the reason."""
+        cause: InterfractionError | None
+        state, cause = State.QUEUED, None
         try:
             self._on_any_device(step)
         except _SupersededError:
             pass
         except InputError as error:
-            state, reason = State.HELD, str(error)
+            state, cause = State.HELD, error
         except Exception as error:
-            log_fault(logger, f"Scan row {self.job.scan_id}", error)
-            reason = f"{type(error).__name__}: {str(error)[:400]}. Run it again with `interfraction resolve --retry`."
-            state = State.FAILED
+            log_fault(logger, f"Scan row {self.claim.scan_id}", error)
+            state, cause = State.FAILED, ServiceError(f"{type(error).__name__}: {str(error)[:400]}.", Remedy.RETRY)
         else:
             return True
         if step != self.steps[-1]:  # by then the result stands
-            claims.give_up(self.database, self.job, state, reason)
-            shutil.rmtree(self._folder, ignore_errors=True)
+            claims.give_up(self.database, self.claim, state, cause)
         return False
 
     def _on_any_device(self, step: str) -> None:
@@ -89,35 +84,27 @@ class FractionRun:
 
     @contextmanager
     def under_way(self) -> Iterator[None]:
-        """Keeps the claim alive, and gives the memory back at the end."""
-        stop, database, job = threading.Event(), self.database, self.job
-
-        def beat() -> None:
-            while not stop.wait(claims.HEARTBEAT.total_seconds()):
-                with suppress(DatabaseError):
-                    claims.beat(database, job)
-
-        threading.Thread(target=beat, daemon=True).start()
+        """Keep the lease alive, and give the memory back at the end."""
         try:
-            yield
+            with jobs.renewing(self.database, self.claim.ticket):
+                yield
         finally:
-            stop.set()
             # Prefect holds on to a run for a while, and the allocator to what a large scan needed.
             vars(self).clear()
             ctypes.CDLL(None).malloc_trim(0)
 
     def _require_claim(self) -> None:
         with self.database.read() as session:
-            if claims.claimed(session, self.job) is None:
+            if jobs.held(session, self.claim.ticket) is None:
                 raise _SupersededError
 
     def _align(self) -> None:
-        job, home, self._synthetic = self.job, self.database.home, None
-        plan = prepared(home, job.plan, self._device)
-        regs = [read_reg(read_archived(home, job.reg))] if job.reg else []
-        cbct = read_series(read_archived(home, digest) for digest in job.cbct)
-        engine, self._findings = engine_for(home, plan, job.models)
-        self._aligned = stages.align(plan, cbct, regs, job.same_patient, engine, self._require_claim)
+        claim, home, self._synthetic = self.claim, self.database.home, None
+        plan = prepared_plan(home, claim.plan, self._device)
+        regs = [read_reg(read_archived(home, claim.reg))] if claim.reg else []
+        cbct = archived_series(home, claim.cbct)
+        engine, self._findings = engine_for(home, plan, claim.models)
+        self._aligned = stages.align(plan, cbct, regs, claim.same_patient, engine, self._require_claim)
 
     def _contour(self) -> None:
         aligned = self._aligned
@@ -126,7 +113,7 @@ class FractionRun:
         self._contoured = stages.contour(aligned, self._synthetic).with_findings(*self._findings)
         self._report = write_contours(aligned, self._contoured, self._folder)
         sync_tree(self._folder)
-        if not results.store_contours(self.database, self.job, self._contoured, self._report):
+        if not results.store_contours(self.database, self.claim, self._contoured, self._report):
             raise _SupersededError
 
     def _synthesise(self) -> None:
@@ -137,12 +124,12 @@ class FractionRun:
         report = write_rest(self._aligned, self._synthetic, contoured, self._report, self._folder)
         self._aligned.deformation.save(self._folder / DEFORMATION)
         sync_tree(self._folder)
-        if self.job.doubted_until:  # it only looked complete, and nothing leaves until its sender has gone quiet
-            time.sleep(max((self.job.doubted_until - now()).total_seconds(), 0))
-        if not results.finish(self.database, self.job, contoured.findings, report["sct_series_uid"]):
+        if self.claim.doubted_until:  # it only looked complete, and nothing leaves until its sender has gone quiet
+            time.sleep(max((self.claim.doubted_until - now()).total_seconds(), 0))
+        if not results.finish(self.database, self.claim, contoured.findings, report["sct_series_uid"]):
             raise _SupersededError
 
     def _dose(self) -> None:
         """While more of the course is waiting, as after an import, the last scan's run does it all in order."""
-        if self._synthetic and self.job.course_id in schedule.courses_owed(self.database):
-            work_off(self.database, self.job.course_id, {self.job.ticket: self._synthetic.volume}, self._device)
+        assert self._synthetic
+        track_dose(self.database, self.claim.course_id, {self.claim.ticket: self._synthetic.volume}, self._device)

@@ -1,4 +1,4 @@
-"""What one delivery holds, as DICOM objects."""
+"""The DICOM objects of one export are made here."""
 
 import uuid
 from collections.abc import Container, Iterator
@@ -11,24 +11,24 @@ from interfraction.clinic.export.accumulated import Accumulated
 from interfraction.clinic.export.placing import on_slices
 from interfraction.clinic.export.queue import outgoing
 from interfraction.db.contours import grid_of_series, structures_of
-from interfraction.db.file_store import read_archived
+from interfraction.db.file_store import archived_series, read_archived
 from interfraction.db.models import Origin, Scan
 from interfraction.formats.dicom.files import read_file
 from interfraction.formats.dicom.series import CtSeries, read_series
 from interfraction.formats.dicom.write_rtstruct import build_rtstruct
 from interfraction.formats.dicom.writing import as_implicit, stamp
 from interfraction.formats.layout import SCT, label_for
-from interfraction.imaging.structures import Structure
+from interfraction.imaging.structures import ReviewMark, Structure
 from interfraction.protocols.matching import unique_name
 from interfraction.settings import Home
 
 SOP_CLASSES = (uid.CTImageStorage, uid.RTStructureSetStorage)
-
+MARKS = {None: "", ReviewMark.CORRECTED: "Corrected in review", ReviewMark.REJECTED: "Rejected in review"}
 ORIGINS = {Origin.ENGINE: "Automatic contours,", Origin.EDITED: "Corrected by", Origin.RECEIVED: "From"}
 
 
 class ExportContent:
-    """Made within a session, from a scan as it stands. It reads files only later, when asked for them."""
+    """This is what an export holds. It is made from a scan's rows, and reads files only when asked for them."""
 
     def __init__(self, home: Home, scan: Scan) -> None:
         contours, result = outgoing(scan), scan.result
@@ -38,7 +38,12 @@ class ExportContent:
         self.accumulated = Accumulated.of(home, scan)
         self.awaits_dose = bool(result.dose and result.dose.is_pending)
         taken = set[str]()
-        self._structures = [replace(item, name=unique_name(item.name, taken)) for item in structures_of(contours)]
+        self._structures = [
+            replace(
+                item, name=unique_name(item.name, taken), note="; ".join(filter(None, (item.note, MARKS[item.review])))
+            )
+            for item in structures_of(contours)
+        ]
         self.is_automatic = contours.origin == Origin.ENGINE
         self.origin = f"{ORIGINS[Origin(contours.origin)]} {contours.author}"
         self.approved_by = contours.reviewed_by if contours is scan.series.truth else None
@@ -48,18 +53,21 @@ class ExportContent:
 
     @cached_property
     def cbct(self) -> CtSeries:
-        return read_series(read_archived(self.home, digest) for digest in self._stack)
+        """Return the CBCT, read from the archive."""
+        return archived_series(self.home, self._stack)
 
     @cached_property
     def sct(self) -> CtSeries:
+        """Return the synthetic CT, read from the result's folder."""
         return read_series(map(read_file, self.sct_files))
 
     def structures_on(self, series: CtSeries) -> list[Structure]:
+        """Return the structures on the slices of the CBCT or of the synthetic CT."""
         other = self.sct.volume.grid if series is not self.sct else self._grid
         return [on_slices(structure, series.volume.grid, series.planes_mm, other) for structure in self._structures]
 
     def rtstruct_on(self, series: CtSeries) -> Dataset:
-        """The same object, UIDs included, each time: a retry leaves no second copy, and an approval is a new object."""
+        """Build the RTSTRUCT. A retry gets the same UIDs and so leaves no copy; an approval gets new ones."""
         dataset = build_rtstruct(self.structures_on(series), series, self.label, self.origin, self.is_automatic)
         for keyword in ("SOPInstanceUID", "SeriesInstanceUID"):
             name = f"{keyword} {self._identity} {series.header.series_uid}"
@@ -72,7 +80,7 @@ class ExportContent:
         return as_implicit(dataset)
 
     def objects(self, wanted: Container[str]) -> Iterator[Dataset]:
-        """Images come before the contours that refer to them."""
+        """Yield the objects that a peer wants, with images before the contours that refer to them."""
         if "cbct" in wanted:
             yield from (as_implicit(read_archived(self.home, digest)) for digest in self._stack)
         if "contours" in wanted:

@@ -1,4 +1,4 @@
-"""Deliveries to a folder, as DICOM RT, DICOM SEG or NIfTI."""
+"""Exports are written to a folder here, as DICOM RT, DICOM SEG or NIfTI."""
 
 import json
 import re
@@ -12,10 +12,10 @@ import numpy as np
 from interfraction.clinic.export import queue
 from interfraction.clinic.export.content import ExportContent
 from interfraction.clinic.export.placing import regridded
+from interfraction.clinic.lookup import find_scan
 from interfraction.db import Database
 from interfraction.db.audit import AuditAction, record
 from interfraction.db.models import Export
-from interfraction.db.views import find_scan
 from interfraction.errors import InputError
 from interfraction.formats.dicom.writing import save
 from interfraction.formats.layout import RTSTRUCT, SCT, label_for
@@ -30,7 +30,7 @@ def export_folder(database: Database, scan_id: int, out: Path, formats: Iterable
         raise InputError(f"{out} is not an empty folder; choose another --out.")
     with database.read() as session:
         scan = find_scan(session, scan_id)
-        delivery, content = queue.draft(scan, str(out.resolve()), by), ExportContent(database.home, scan)
+        export, content = queue.new_export(scan, str(out.resolve()), by), ExportContent(database.home, scan)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".", dir=out) as scratch:
         for name in dict.fromkeys(formats):
@@ -38,10 +38,10 @@ def export_folder(database: Database, scan_id: int, out: Path, formats: Iterable
         for path in Path(scratch).iterdir():
             path.rename(out / path.name)
     with database.write() as session:
-        queue.mark_sent(delivery, ())
-        session.add(delivery)
+        queue.mark_sent(export, ())
+        session.add(export)
         record(session, by, AuditAction.EXPORTED, find_scan(session, scan_id), f"{content.label}, as files")
-    return delivery
+    return export
 
 
 def _write_dicom(content: ExportContent, out: Path) -> None:

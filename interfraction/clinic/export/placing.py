@@ -12,7 +12,7 @@ from interfraction.imaging.trace import trace
 
 
 def on_slices(structure: Structure, grid: Grid, planes_mm: Array, other: Grid) -> Structure:
-    """Contours that lie on the slices stay exactly as they are. Others, drawn on `other` perhaps, are traced again."""
+    """Put a structure on a series' slices. If it does not lie on them (it may lie on `other`), it is traced again."""
     planes, pitch_mm = grid.to_index(planes_mm)[:, 2], grid.spacing_mm[2]
     heights = [grid.to_index(contour)[:, 2] for contour in structure.contours]
     within = [k for k, z in enumerate(heights) if z.max() > planes[0] - 0.5 and z.min() < planes[-1] + 0.5]
@@ -31,6 +31,7 @@ def on_slices(structure: Structure, grid: Grid, planes_mm: Array, other: Grid) -
 
 
 def regridded(volume: Volume, grid: Grid, outside: float) -> Volume:
+    """Resample a volume onto another grid, on the CPU."""
     import torch  # slow to import, and needed only for a tilted scan
 
     from interfraction.imaging.resample import resample, tensor

@@ -1,4 +1,4 @@
-"""Deliveries to a peer."""
+"""Exports are sent to a peer here."""
 
 import logging
 
@@ -6,10 +6,9 @@ from pydicom import uid
 
 from interfraction.clinic.export import queue
 from interfraction.clinic.export.content import SOP_CLASSES, ExportContent
-from interfraction.db import Database
-from interfraction.db.columns import now
-from interfraction.db.models import Export, ExportState
-from interfraction.db.views import find_scan
+from interfraction.clinic.lookup import find_scan
+from interfraction.db import Database, Session, jobs
+from interfraction.db.models import Export, ExportState, Job, JobKind
 from interfraction.dicom_node.scu import send
 from interfraction.errors import InputError, InterfractionError, PeerError, PeerRefusalError, log_fault
 
@@ -17,73 +16,75 @@ logger = logging.getLogger(__name__)
 
 
 def export_to(database: Database, scan_id: int, peer: str, by: str) -> Export:
-    """Record that a scan is owed to a peer, and try at once. What fails is tried again while the services run."""
+    """Queue a scan for a peer, and try at once. What fails is tried again while the services run."""
     database.home.settings.callable_peer(peer)
     with database.write() as session:
-        delivery = queue.queue(session, find_scan(session, scan_id), peer, by)
-        delivery.due_at = now() + queue.LEASE
-    _attempt(database, delivery.id)
+        export = queue.queue_export(session, find_scan(session, scan_id), peer, by)
+        assert export.job
+        ticket = jobs.lease(export.job)
+    _attempt(database, ticket)
     with database.read() as session:
-        return session.get_one(Export, delivery.id)
+        return session.get_one(Export, export.id)
 
 
-def deliver_due(database: Database, peer: str) -> bool:
-    """Try what is due to one peer. False if any of it failed."""
+def send_due(database: Database, peer: str) -> bool:
+    """Try each export that is due to one peer, and say whether all of them went."""
     all_sent = True
     while True:
         with database.write() as session:
-            if not (due := queue.due(session, peer)):
+            if not (due := _due_to(session, peer)):
                 return all_sent
-            due[0].due_at = now() + queue.LEASE
-        all_sent &= _attempt(database, due[0].id)
+            ticket = jobs.lease(due[0])
+        all_sent &= _attempt(database, ticket)
 
 
-def _attempt(database: Database, delivery_id: int) -> bool:
+def _due_to(session: Session, peer: str) -> list[Job]:
+    return [job for job in jobs.due(session, JobKind.EXPORT) if job.export.destination == peer]
+
+
+def _attempt(database: Database, ticket: str) -> bool:
     try:
         with database.write() as session:
-            delivery = session.get(Export, delivery_id)
-            if delivery is None or not _still_stands(delivery):
+            if (job := jobs.held(session, ticket)) is None or not _still_stands(export := job.export):
                 return True
-            peer, content = (
-                database.home.settings.callable_peer(delivery.destination),
-                ExportContent(database.home, delivery.scan),
-            )
+            peer = database.home.settings.callable_peer(export.destination)
+            content = ExportContent(database.home, export.scan)
         with_dose = "accumulated_dose" in peer.send
         if with_dose and content.awaits_dose:
             raise InputError("The dose is being worked out, and the export waits for it.")
-        sent = send(database.home, peer, content.objects(peer.send), [*SOP_CLASSES, *[uid.RTDoseStorage] * with_dose])
+        with jobs.renewing(database, ticket):
+            classes = [*SOP_CLASSES, *[uid.RTDoseStorage] * with_dose]
+            sent = send(database.home, peer, content.objects(peer.send), classes)
     except Exception as error:
-        _note_failure(database, delivery_id, error)
+        _note_failure(database, ticket, error)
         return False
     with database.write() as session:
-        if delivery := session.get(Export, delivery_id):
-            queue.mark_sent(delivery, sent)
+        if found := session.get(Export, export.id):  # even if it was cancelled meanwhile, the peer now has it
+            queue.mark_sent(found, sent)
     return True
 
 
-def _still_stands(delivery: Export) -> bool:
+def _still_stands(export: Export) -> bool:
     """Approval is read now, not when the export was asked for, which may be days ago."""
-    if delivery.due_at is None:
+    truth = export.scan.series.truth
+    if export.approved and export.structure_set is not truth:
+        queue.close(export, ExportState.CANCELLED, "The approval was withdrawn before it was sent.")
         return False
-    truth = delivery.scan.series.truth
-    if delivery.approved and delivery.structure_set is not truth:
-        queue.close(delivery, ExportState.CANCELLED, "The approval was withdrawn before it was sent.")
-        return False
-    if delivery.scan.result is None:
-        raise InputError(f"The scan is {delivery.scan.state} again, so the export waits for its result.")
-    delivery.structure_set = queue.outgoing(delivery.scan)
-    delivery.approved = delivery.structure_set is truth
+    if export.scan.result is None:
+        raise InputError(f"The scan is {export.scan.state} again, so the export waits for its result.")
+    export.structure_set = queue.outgoing(export.scan)
+    export.approved = export.structure_set is truth
     return True
 
 
-def _note_failure(database: Database, delivery_id: int, error: Exception) -> None:
+def _note_failure(database: Database, ticket: str, error: Exception) -> None:
     reason = str(error)
     if not isinstance(error, InterfractionError):
-        log_fault(logger, f"Delivery row {delivery_id}", error)
+        log_fault(logger, "An export", error)
         reason = f"{type(error).__name__}: {reason[:400]}."
     with database.write() as session:
-        if delivery := session.get(Export, delivery_id):
-            # A peer that cannot be reached is not dialled again for each of its other deliveries.
-            unreachable = isinstance(error, PeerError) and not isinstance(error, PeerRefusalError)
-            for item in {delivery, *(queue.due(session, delivery.destination) if unreachable else ())}:
-                queue.put_off(item, reason)
+        if job := jobs.held(session, ticket):
+            # A peer that cannot be reached is not dialled again for each of its other exports.
+            is_unreachable = isinstance(error, PeerError) and not isinstance(error, PeerRefusalError)
+            for item in {job, *(_due_to(session, job.export.destination) if is_unreachable else ())}:
+                queue.retry_later(item, reason)

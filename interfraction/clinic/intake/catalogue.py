@@ -1,11 +1,10 @@
 """Entering objects in the database."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from interfraction.clinic.intake.describe import Described, describe
-from interfraction.db import Database, Session, catalogue
+from interfraction.clinic.intake.describe import Described
+from interfraction.db import Database, Session
 from interfraction.db.audit import AuditAction, record
 from interfraction.db.columns import now
 from interfraction.db.contours import contour_row
@@ -24,8 +23,10 @@ def enter(database: Database, batch: Sequence[tuple[Path, Described]], reviewed_
         file_away(database.home, [(path, described.digest) for path, described in batch])
         entries = _Entries(session)
         for _, described in batch:
-            stored = catalogue.object_by_digest(session, described.digest) or entries.add(described)
-            if reviewed_by and described.rtstruct and (structure_set := catalogue.set_of_object(session, stored)):
+            stored = session.first(StoredObject, digest=described.digest) or entries.add(described)
+            if reviewed_by and described.rtstruct and stored.patient:
+                session.flush()
+                (structure_set,) = session.every(StoredStructureSet, object_id=stored.id)
                 structure_set.reviewed_by, structure_set.reviewed_at = reviewed_by, now()
                 record(session, reviewed_by, AuditAction.APPROVED, stored.patient, "An imported structure set")
             if stored.patient:
@@ -36,27 +37,11 @@ def enter(database: Database, batch: Sequence[tuple[Path, Described]], reviewed_
     return touched
 
 
-def reread_outdated(database: Database) -> set[int]:
-    """Read again the objects from which an earlier release took less, and return their patients."""
-    patients = set[int]()
-    while True:
-        with database.write() as session:
-            batch = catalogue.outdated_objects(session, 20)
-            for stored in batch:
-                stored.outdated = False
-                with suppress(FileNotFoundError):
-                    _fill_in(stored, describe(database.home.object_path(stored.digest).read_bytes()))
-                if stored.patient:
-                    stored.patient.reconcile_at = now()
-                    patients.add(stored.patient.id)
-        if not batch:
-            return patients
-
-
-def _fill_in(stored: StoredObject, described: Described) -> None:
-    stored.kind = described.header.kind if described.header else ObjectKind.OTHER
-    stored.details = {"damaged": True} if described.damage else described.details
-    stored.set_aside = described.damage or described.unused
+def patient_with_id(session: Session, dicom_id: str) -> Patient:
+    """Return the patient who has a DICOM patient ID, adding one if the ID is new."""
+    session.add(patient := session.first(Patient, dicom_id=dicom_id) or Patient(dicom_id=dicom_id, name=""))
+    session.flush()
+    return patient
 
 
 class _Entries:
@@ -82,8 +67,10 @@ class _Entries:
             series=self._series_of(known) if known and known.kind is ObjectKind.CT and not known.is_ours else None,
             uid=header.uid if header else "",
             received_at=self.moment,
+            kind=header.kind if header else ObjectKind.OTHER,
+            details={"damaged": True} if described.damage else described.details,
+            set_aside=described.damage or described.unused,
         )
-        _fill_in(stored, described)
         self.session.add(stored)
         if described.rtstruct and stored.patient:
             self.session.add(_structure_set(described.rtstruct, stored, stored.patient))
@@ -92,17 +79,14 @@ class _Entries:
     def _patient(self, header: Header) -> Patient:
         dicom_id = header.identity.patient_id
         if dicom_id not in self._patients:
-            patient = catalogue.patient_by_id(self.session, dicom_id) or Patient(dicom_id=dicom_id, name="")
+            patient = self._patients[dicom_id] = patient_with_id(self.session, dicom_id)
             patient.name = patient.name or header.identity.name
-            self.session.add(patient)
-            self.session.flush()
-            self._patients[dicom_id] = patient
         return self._patients[dicom_id]
 
     def _series_of(self, header: Header) -> Series:
         key, patient = (header.identity.patient_id, header.series_uid), self._patient(header)
         if key not in self._series:
-            namesakes = catalogue.series_by_uid(self.session, header.series_uid)
+            namesakes = self.session.every(Series, uid=header.series_uid)
             series = next((item for item in namesakes if item.patient is patient), None) or Series(
                 patient_id=patient.id,
                 uid=header.series_uid,

@@ -20,6 +20,8 @@ from interfraction.formats.dicom.slices import read_slice
 
 @dataclass
 class Described:
+    """This is what has been read from one object, or why it cannot be used."""
+
     digest: str
     header: Header | None = None
     details: dict[str, Any] = field(default_factory=dict)
@@ -29,7 +31,7 @@ class Described:
 
 
 def describe(content: bytes) -> Described:
-    """Never refuses: a damaged object is kept too, so that its scan can be held for the true reason."""
+    """Describe an object. A damaged one is not refused, so that its scan can be held for the true reason."""
     described = Described(hashlib.sha256(content).hexdigest())
     try:
         dataset = parse(content)

@@ -5,20 +5,21 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from interfraction.clinic.intake.catalogue import enter, reread_outdated
+from interfraction.clinic.intake.catalogue import enter
 from interfraction.clinic.intake.describe import Described, describe
-from interfraction.clinic.linking import reconcile
+from interfraction.clinic.linking.reconciling import reconcile
 from interfraction.db import Database
 from interfraction.db.file_store import write_whole
 from interfraction.errors import InputError, NotDicomError
 from interfraction.formats.dicom.files import read_bytes
-from interfraction.protocols import load_protocols
 
 BATCH = 100
 
 
 @dataclass
 class Imported:
+    """This counts what became of the files of one import."""
+
     stored: int = 0
     set_aside: int = 0
     not_dicom: int = 0
@@ -27,8 +28,7 @@ class Imported:
 
 def import_files(database: Database, files: Iterable[Path], reviewed_by: str | None = None) -> Imported:
     """Store and link all that can be. One bad file stops no other."""
-    protocols = load_protocols(database.home.protocols).values()
-    outcome, patients = Imported(), reread_outdated(database)
+    outcome, patients = Imported(), set[int]()
     all_sent: set[str] = set()
     batch: list[tuple[Path, Described]] = []
     # Beside the inbox and not in it, where a running node would take the files for its own.
@@ -57,5 +57,5 @@ def import_files(database: Database, files: Iterable[Path], reviewed_by: str | N
                 batch.clear()
         patients |= enter(database, batch, reviewed_by)
     for patient_id in sorted(patients):
-        reconcile(database, patient_id, protocols, None, all_sent)
+        reconcile(database, patient_id, None, all_sent)
     return outcome

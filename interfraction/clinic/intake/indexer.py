@@ -1,21 +1,24 @@
-"""The node's background work: emptying the inbox, and settling patients when they are due."""
+"""The indexer empties the inbox, and reconciles each patient when they are due."""
 
 import logging
 import threading
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from filelock import FileLock
 
-from interfraction.clinic.intake.catalogue import enter, reread_outdated
+from interfraction.clinic.intake.catalogue import enter
 from interfraction.clinic.intake.describe import describe
-from interfraction.clinic.linking import reconcile
+from interfraction.clinic.linking.reconciling import reconcile
 from interfraction.db import Database, catalogue
 from interfraction.db.columns import now
-from interfraction.db.file_store import sweep, waiting, waiting_span
+from interfraction.db.file_store import deposit, sweep, waiting, waiting_span
 from interfraction.db.models import Patient
+from interfraction.dicom_node.listener import Listener
+from interfraction.dicom_node.scp import listen
 from interfraction.errors import log_fault
-from interfraction.protocols import load_protocols
+from interfraction.settings import Home
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +26,11 @@ TICK_SECONDS = 0.05
 BATCH, BATCH_BYTES = 100, 100 * 2**20
 LONGEST_DEFERRAL_SECONDS = 2.0
 RETRY_AFTER = timedelta(seconds=30)
+
+
+def start_node(home: Home) -> Listener:
+    """Start the DICOM node, which puts each object that it receives in the inbox."""
+    return listen(home, partial(deposit, home))
 
 
 def empty_inbox(database: Database) -> None:
@@ -41,15 +49,16 @@ def empty_inbox(database: Database) -> None:
 
 
 class Indexer:
+    """The indexer is the node's background work."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.protocols = list(load_protocols(database.home.protocols).values())
 
     def run(self, stop: threading.Event) -> None:
+        """Tidy up after the last run, then work until told to stop."""
         sweep(self.database.home)
-        reread_outdated(self.database)
         with self.database.write() as session:
-            catalogue.look_again_at_held(session)
+            catalogue.reconcile_held_soon(session)
         while not stop.wait(TICK_SECONDS):
             try:
                 self.tick()
@@ -58,6 +67,7 @@ class Indexer:
                 stop.wait(2)
 
     def tick(self) -> None:
+        """Catalogue the inbox unless a sender is in full flow, and reconcile the patients who are due."""
         if span := waiting_span(self.database.home):
             oldest, newest = (time.time() - moment for moment in span)
             # In batches: decoding beside a fast sender would slow it.
@@ -74,7 +84,7 @@ class Indexer:
 
     def _reconcile(self, patient_id: int, moment: datetime) -> None:
         try:
-            reconcile(self.database, patient_id, self.protocols, moment)
+            reconcile(self.database, patient_id, moment)
         except Exception as error:  # one patient's data must not stop the others
             log_fault(logger, f"Linking patient row {patient_id}", error)
             with self.database.write() as session:

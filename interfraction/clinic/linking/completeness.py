@@ -8,7 +8,7 @@ import numpy as np
 from interfraction.clinic.linking.evidence import Evidence, frozen, identity_of, made_at
 from interfraction.db import Session, catalogue
 from interfraction.db.contours import store_grid
-from interfraction.db.models import Series, StoredObject
+from interfraction.db.models import Listing, Series, StoredObject
 from interfraction.errors import InputError
 from interfraction.formats.dicom.slices import SHORTEST_SCAN_MM, Slice, digest_of, grid_of, heights_mm, order_slices
 
@@ -24,7 +24,7 @@ def close_series(
     A CBCT that looks whole stops at the first pause, since a late slice supersedes its run. Returns the silence after
     which to look again.
     """
-    objects = catalogue.slices_of(session, series)
+    objects = session.every(StoredObject, series_id=series.id)
     usable = [stored for stored in objects if not stored.set_aside]
     slices = [Slice(**frozen(stored.details["slice"])) for stored in usable]
     series.image_uids = sorted({item.uid for item in slices})
@@ -39,7 +39,7 @@ def close_series(
         ordered = order_slices(slices)
     except InputError as error:
         series.problem = str(error)
-        if len(catalogue.series_by_uid(session, series.uid)) > 1:
+        if len(session.every(Series, uid=series.uid)) > 1:
             series.problem += " Other slices of this series carry another patient ID."
     else:
         digests = {item: stored.digest for item, stored in zip(slices, usable, strict=True)}
@@ -61,8 +61,8 @@ def _looks_whole(ordered: Sequence[Slice]) -> bool:
 
 
 def _require_as_listed(session: Session, series: Series) -> None:
-    listing = catalogue.listing_of(session, series.patient_id, series.uid)
-    if listing and (absent := catalogue.not_come(session, series.patient_id, listing.image_uids)):
+    listing = session.first(Listing, patient_id=series.patient_id, series_uid=series.uid)
+    if listing and (absent := catalogue.missing_uids(session, series.patient_id, listing.image_uids)):
         raise InputError(
             f"{len(absent)} of the {len(listing.image_uids)} slices that the archive lists have not come; pull again."
         )

@@ -13,7 +13,7 @@ from interfraction.settings import Home
 
 
 def choose_plan_doses(home: Home, patient: Patient, evidence: Evidence) -> None:
-    """Files are read only when the choice is a new one."""
+    """Give each scan the RT Doses of its plan, or the reason for none. Only a new choice reads files."""
     scans = [series.scan for series in patient.series if series.scan]
     summed = {tuple(scan.plan_dose["digests"]): scan.plan_dose for scan in scans if scan.plan_dose}
     for scan in scans:

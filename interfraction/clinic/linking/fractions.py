@@ -13,6 +13,7 @@ from interfraction.formats.dicom.rtrecord import TreatmentRecord
 
 
 def number_fractions(session: Session, patient: Patient, plans: Sequence[Plan], evidence: Evidence) -> None:
+    """Give each course a numbered fraction for each day with a scan or a treatment record."""
     scans: dict[Course, dict[date, list[Scan]]] = defaultdict(lambda: defaultdict(list))
     for series in patient.series:
         if (scan := series.scan) and scan.plan and series.acquired_at:
@@ -36,7 +37,7 @@ def number_fractions(session: Session, patient: Patient, plans: Sequence[Plan], 
 
 
 def course_numbers(records: Sequence[TreatmentRecord]) -> Iterator[tuple[date, tuple[int | None, int | None]]]:
-    """Each treated day with its number in the course, and the number that the course will end on.
+    """Yield each treated day with its number in the course, and the number that the course will end on.
 
     A record counts within its own plan. A new plan that starts counting again goes on from where the course stood,
     and plans that are delivered on the same day make one fraction.

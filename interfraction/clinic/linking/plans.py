@@ -18,7 +18,7 @@ LONGEST_REPLAN_GAP = timedelta(days=90)
 def attach_structure_sets(
     session: Session, patient: Patient, evidence: Evidence, repeats: Mapping[Series, Series]
 ) -> None:
-    """A set drawn on a second export of a scan goes to the export that stands for both."""
+    """Attach each structure set to its series, or to the export that stands for a repeat of it."""
     for structure_set, stored in evidence.structure_sets:
         try:
             series = _series_for(session, patient, structure_set, stored)
@@ -33,7 +33,7 @@ def _series_for(session: Session, patient: Patient, structure_set: StoredStructu
         found = [series for series in patient.series if series.uid in named]
         if not found and (scanned := catalogue.series_of_synthetic_ct(session, named)):
             found = [scanned]
-        if not found and any(catalogue.series_by_uid(session, uid) for uid in named):
+        if not found and any(session.first(Series, uid=uid) for uid in named):
             raise InputError("The structure set belongs to another patient than its scan: the patient ID differs.")
     else:
         found = [series for series in patient.series if series.frame_uid == frame_uid]
@@ -52,7 +52,7 @@ def _series_for(session: Session, patient: Patient, structure_set: StoredStructu
 
 
 def update_plans(session: Session, patient: Patient, evidence: Evidence, protocols: Sequence[Protocol]) -> list[Plan]:
-    """One plan for each distinct structure set on a CT that is not a CBCT, oldest CT first."""
+    """Keep one plan for each distinct structure set on a CT that is no CBCT, and return them oldest first."""
     existing = {plan.structure_set: plan for course in patient.courses for plan in course.plans}
     distinct: dict[tuple[str | int, str], tuple[StoredStructureSet, StoredObject, Series]] = {}
     # Of two exports of one plan, the one already in use stays.
@@ -85,16 +85,18 @@ def update_plans(session: Session, patient: Patient, evidence: Evidence, protoco
 
 
 def exported_as(structure_set: StoredStructureSet, evidence: Evidence) -> set[str]:
-    """The UIDs under which the same contours have come."""
+    """Return the UIDs under which the same contours have come."""
     return {stored.uid for other, stored in evidence.structure_sets if other.digest == structure_set.digest}
 
 
 def rtplans_on(structure_set: StoredStructureSet, evidence: Evidence) -> list[RtPlan]:
+    """Return the RT Plans that refer to a structure set, under any of its UIDs."""
     uids = exported_as(structure_set, evidence)
     return [rtplan for rtplan in evidence.rtplans.values() if rtplan.structure_set_uid in uids]
 
 
 def planned_at(series: Series) -> datetime:
+    """Return when a planning CT was taken. One with no date counts as the oldest."""
     return series.acquired_at or datetime.min
 
 
@@ -102,16 +104,23 @@ def _check(
     plan: Plan, structure_set: StoredStructureSet, stored: StoredObject, series: Series, protocols: Sequence[Protocol]
 ) -> str:
     """Note what stops a plan from being used, and return its site."""
-    site, plan.problem = UNKNOWN_SITE.site, None
+    site, plan.problem, plan.remedy = UNKNOWN_SITE.site, None, None
     try:
         drawn = [(contour.name, contour.kind) for contour in structure_set.contours]
         site = match_structures(drawn, protocols, plan.organ_choices)[0].site
     except InputError as error:
-        plan.problem = str(error)
-    if series.receiving:
-        plan.problem = "The planning CT is still arriving."
-    elif series.problem:
-        plan.problem = f"The planning CT cannot be used. {series.problem}"
-    elif absent := set(stored.details["image_uids"]) - set(series.image_uids):
-        plan.problem = f"The planning CT lacks {len(absent)} of its structure set's slices; send the series again."
+        plan.problem, plan.remedy = error.reason, error.remedy
+    if problem := _problem_of_ct(series, stored):
+        plan.problem, plan.remedy = problem, None
     return site
+
+
+def _problem_of_ct(series: Series, structure_set: StoredObject) -> str | None:
+    if series.receiving:
+        return "The planning CT is still arriving."
+    if series.problem:
+        return f"The planning CT cannot be used. {series.problem}"
+    absent = set(structure_set.details["image_uids"]) - set(series.image_uids)
+    return (
+        f"The planning CT lacks {len(absent)} of its structure set's slices; send the series again." if absent else None
+    )

@@ -6,7 +6,7 @@ from interfraction.db.models import Patient, Series
 
 
 def reconcile_repeats(session: Session, patient: Patient, evidence: Evidence) -> dict[Series, Series]:
-    """Each repeat, with the export that stands for it. If that one changes, the scan moves to it."""
+    """Return each repeat with the export that stands for it. If that changes, the scan moves to it."""
     planning_frames = {series.frame_uid for series in patient.series if not series.is_cbct}
     drawn_on = {uid for _, stored in evidence.structure_sets for uid in stored.details["series_uids"]}
 
@@ -33,7 +33,7 @@ def reconcile_repeats(session: Session, patient: Patient, evidence: Evidence) ->
 
 
 def lie_alike(repeat: Series, first: Series) -> bool:
-    """Whether contours drawn on one export of a CBCT hold on another."""
+    """Say whether contours drawn on one export of a CBCT hold on another."""
     return repeat.is_cbct and repeat.grid == first.grid
 
 

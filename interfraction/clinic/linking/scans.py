@@ -1,20 +1,23 @@
-"""Which series are scans, and whether each is receiving, held or owed a result."""
+"""Series become scans here, each of them receiving, held or queued for a result."""
 
 import hashlib
 import json
 from collections.abc import Container, Sequence
 
+from interfraction.clinic.contouring.claims import move_scan
 from interfraction.clinic.linking.evidence import Evidence, identity_of
-from interfraction.clinic.linking.plan_choice import choose_plan
-from interfraction.db import Session
+from interfraction.clinic.linking.plans import rtplans_on
+from interfraction.clinic.plan_choice import PlanOption, choose_plan, linked_frames
+from interfraction.db import Session, catalogue
 from interfraction.db.models import Patient, Plan, Scan, Series, State
-from interfraction.errors import InputError
+from interfraction.errors import InputError, Remedy
 from interfraction.formats.dicom.reg import choose_reg
 
 
 def update_scans(
     session: Session, patient: Patient, plans: Sequence[Plan], evidence: Evidence, repeats: Container[Series]
 ) -> None:
+    """Give each of a patient's scans its plan, its REG and its state."""
     for series in patient.series:
         # A CT that is neither a CBCT nor a plan's is listed too, so that a linac with a new model name is noticed.
         unclaimed = not series.receiving and all(plan.series is not series for plan in plans)
@@ -28,17 +31,17 @@ def update_scans(
         scan = series.scan
         if series.receiving:
             scan.inputs = None
-            scan.move_to(State.RECEIVING)
+            move_scan(scan, State.RECEIVING)
             continue
         try:
             inputs = _link(session, scan, plans, evidence)
         except InputError as error:
             scan.inputs = None
-            scan.move_to(State.HELD, str(error))
+            move_scan(scan, State.HELD, error)
             continue
         if inputs != scan.inputs:
-            scan.inputs, scan.attempts = inputs, 0
-            scan.move_to(State.DONE if scan.results and scan.results[-1].inputs == inputs else State.QUEUED)
+            scan.inputs = inputs
+            move_scan(scan, State.DONE if scan.results and scan.results[-1].inputs == inputs else State.QUEUED)
 
 
 def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidence) -> str:
@@ -47,22 +50,23 @@ def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidenc
     if not series.is_cbct:
         raise InputError(
             f"A CT from {series.model or 'an unnamed model'!r}, which is not a known CBCT. If it is a planning CT, "
-            "send its structure set; if it is a CBCT, add the model to node.cbct_models, or use `resolve --cbct`."
+            "send its structure set; if it is a CBCT, add the model to node.cbct_models.",
+            Remedy.MARK_CBCT,
         )
     if not series.patient.dicom_id:
         raise InputError("The scan has no patient ID; correct it at the source and send it again.")
     try:
         if series.acquired_at is None:
             raise InputError("The scan has no date, so its fraction is unknown; correct it at the source.")
-        plan = choose_plan(session, scan, plans, evidence)
+        plan = _plan_of(session, scan, plans, evidence)
         if not scan.same_patient:
             identity_of(series).require_same(identity_of(plan.series), "The scan", "the plan")
     except InputError as error:
         scan.plan = None
-        raise InputError(" ".join(filter(None, (series.problem, str(error))))) from error
+        raise InputError(" ".join(filter(None, (series.problem, error.reason))), error.remedy) from error
     scan.plan = plan
     if problem := series.problem or plan.problem:
-        raise InputError(problem)
+        raise InputError(problem, None if series.problem else plan.remedy)
     images = set(series.image_uids)
     reg = choose_reg(evidence.regs, series.frame_uid, images, plan.series.frame_uid)
     scan.reg = evidence.regs[reg] if reg else None
@@ -76,3 +80,31 @@ def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidenc
         None if match is None else match.round(6).tolist(),
     ]
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
+
+
+def _plan_of(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidence) -> Plan:
+    series = scan.series
+    if scan.plan_is_chosen and scan.plan and scan.plan in plans:
+        return scan.plan
+    frames = linked_frames(series.frame_uid, evidence.regs)
+    is_linked = any(plan.series.frame_uid in frames for plan in plans)
+    if not is_linked and catalogue.planning_frame_is_anothers(session, series.patient, frames):
+        raise InputError(
+            "The scan is matched to the planning CT of another patient: the patient ID differs. "
+            "Correct it at the source."
+        )
+    if not plans:
+        raise InputError("No plan has come for this patient ID. Send the planning CT and its structure set.")
+    options = []
+    for plan in plans:
+        uids = frozenset(rtplan.uid for rtplan in rtplans_on(plan.structure_set, evidence))
+        options.append(PlanOption(plan, plan.series.uid, plan.series.frame_uid, plan.series.acquired_at, uids))
+    arrived = [evidence.rtplans[uid] for uid in series.plan_uids if uid in evidence.rtplans]
+    expected = {rtplan.uid for rtplan in arrived if rtplan.structure_set_uid}
+    if expected and not any(expected & option.rtplan_uids for option in options):
+        raise InputError(
+            "The structure set of the RT Plan that the scan names has not come with its CT.", Remedy.SEND_PLAN
+        )
+    named = expected or (() if arrived else series.plan_uids)
+    current = scan.plan if scan.results else None
+    return choose_plan(options, series.frame_uid, series.acquired_at, evidence.regs, named, current)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from interfraction.db.contours import CORRECTED, grid_of_series, structures_of
+from interfraction.db.contours import grid_of_series, structures_of
 from interfraction.db.models import OrganAccuracy, Origin, Patient, Result, StoredStructureSet
 from interfraction.errors import InputError
-from interfraction.protocols import Protocol, Role
+from interfraction.protocols import Protocol
 from interfraction.qa.metrics import compare
 from interfraction.qa.pairing import by_organ
 
@@ -14,6 +14,7 @@ SAME_CONTOUR_DICE = 0.999
 
 
 def score_against_reviews(patient: Patient, protocols: Sequence[Protocol]) -> None:
+    """Measure each result against the approved contours of its scan, if there are any."""
     for series in patient.series:
         if series.scan and (result := series.scan.result):
             truth = series.truth
@@ -29,7 +30,7 @@ def score_against_reviews(patient: Patient, protocols: Sequence[Protocol]) -> No
 
 
 def reopen_on_new_versions(patient: Patient) -> None:
-    """Contours that come back changed from the planning system need a fresh look."""
+    """Void a decision if changed contours have come back from the planning system since."""
     for series in patient.series:
         if series.scan and (decision := series.scan.decision):
             known = {item.digest for item in series.structure_sets if item.stored_at <= decision.decided_at}
@@ -39,13 +40,13 @@ def reopen_on_new_versions(patient: Patient) -> None:
 
 def _score(result: Result, truth: StoredStructureSet, protocols: Sequence[Protocol]) -> list[OrganAccuracy]:
     reviewed = by_organ(structures_of(truth), protocols)
-    measured = {row.organ for row in result.changes if row.role not in (Role.BODY, Role.AID)}
+    measured = {row.organ for row in result.measured}
     grid, rows = grid_of_series(result.scan.series), []
     for ours in structures_of(result.automatic):
         if ours.name in measured and ours.name in reviewed and ours.contours:
             metrics = asdict(compare(ours, reviewed[ours.name], grid))
             del metrics["shift_lps_mm"]
-            is_same = (metrics["dice"] or 0) >= SAME_CONTOUR_DICE and CORRECTED not in reviewed[ours.name].note
+            is_same = (metrics["dice"] or 0) >= SAME_CONTOUR_DICE and not reviewed[ours.name].review
             rows.append(
                 OrganAccuracy(
                     reviewed_set_id=truth.id,

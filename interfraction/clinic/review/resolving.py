@@ -4,18 +4,19 @@ import getpass
 from collections.abc import Mapping
 
 from interfraction.clinic import aliases
-from interfraction.clinic.linking import reconcile
 from interfraction.clinic.linking.evidence import frozen, identity_of
-from interfraction.db import Database, Session, catalogue
+from interfraction.clinic.linking.reconciling import reconcile
+from interfraction.clinic.lookup import find_scan, protocols_of
+from interfraction.db import Database, Session
 from interfraction.db.audit import AuditAction, record
-from interfraction.db.models import Plan, Scan, Series, State
-from interfraction.db.views import find_scan
+from interfraction.db.models import Plan, Scan, Series, State, StoredObject
 from interfraction.errors import InputError
 from interfraction.formats.dicom.slices import SAME_POSITION_MM, Slice, heights_mm
-from interfraction.protocols import load_protocols, match_structures
+from interfraction.protocols import match_structures
 
 
 def plans_for(scan: Scan) -> list[Plan]:
+    """Return every plan of a scan's patient."""
     return [plan for course in scan.series.patient.courses for plan in course.plans]
 
 
@@ -33,7 +34,6 @@ def resolve(
     keep_latest: bool = False,
 ) -> None:
     """Record the answer, and look at the scan afresh: a failed one is queued again."""
-    protocols = list(load_protocols(database.home.protocols).values())
     with database.write() as session:
         scan = find_scan(session, scan_id)
         if plan_id is not None:
@@ -46,7 +46,7 @@ def resolve(
                 raise InputError("The scan has no plan yet; choose one with --plan.")
             choices = scan.plan.organ_choices | dict(organs)
             drawn = [(row.name, row.kind) for row in scan.plan.structure_set.contours]
-            protocol = match_structures(drawn, protocols, choices)[0]
+            protocol = match_structures(drawn, protocols_of(database.home), choices)[0]
             if remember:
                 aliases.remember(session, protocol, [name for name, _ in drawn], organs)
             scan.plan.organ_choices = choices
@@ -67,12 +67,12 @@ def resolve(
         if scan.result and scan.result.dose and scan.result.dose.problem:
             scan.result.dose.made = None
         patient_id = scan.series.patient_id
-    reconcile(database, patient_id, protocols, None, {series.uid for series in spoilt})
+    reconcile(database, patient_id, None, {series.uid for series in spoilt})
 
 
 def _keep_latest(session: Session, series: Series) -> None:
     """Set aside every slice that a later one has replaced, under the same UID or in the same place."""
-    usable = [stored for stored in catalogue.slices_of(session, series) if not stored.set_aside][::-1]
+    usable = [stored for stored in session.every(StoredObject, series_id=series.id) if not stored.set_aside][::-1]
     if not usable:
         return
     heights = heights_mm([Slice(**frozen(stored.details["slice"])) for stored in usable])

@@ -4,30 +4,33 @@ import getpass
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from interfraction.clinic.accounts import checked_name
 from interfraction.clinic.export import queue
-from interfraction.clinic.linking import reconcile
+from interfraction.clinic.linking.reconciling import reconcile
+from interfraction.clinic.lookup import find_scan
 from interfraction.clinic.review.accuracy import SAME_CONTOUR_DICE
 from interfraction.db import Database, Session
 from interfraction.db.audit import AuditAction, record
 from interfraction.db.columns import now
-from interfraction.db.contours import CORRECTED, REJECTED, grid_of_series, set_row, structures_of
+from interfraction.db.contours import grid_of_series, set_row, structures_of
 from interfraction.db.models import Choice, Decision, Origin, Scan, StoredStructureSet
-from interfraction.db.views import find_scan
 from interfraction.errors import InputError
 from interfraction.imaging.raster import mask_of
-from interfraction.protocols import Protocol, Role, load_protocols
+from interfraction.imaging.structures import ReviewMark
+from interfraction.protocols import Protocol
 from interfraction.qa.metrics import overlap
 from interfraction.qa.pairing import by_organ
 
 COPIED_DICE = 0.97  # with the planning contours, in every organ: only the grid differs
 LONGEST_NOTE = 2000
-DIFFERS = "Differs from the automatic contours"
 
 
 @dataclass(frozen=True)
 class Version:
+    """A version is one set of contours on a scan: ours, a correction, or one sent back by another system."""
+
     number: int
     contours: StoredStructureSet
     is_approved: bool
@@ -35,7 +38,7 @@ class Version:
 
 
 def versions_of(scan: Scan) -> list[Version]:
-    """Oldest first. The same contours sent twice are one version."""
+    """Return a scan's versions, oldest first. The same contours sent twice are one version."""
     truth, current = scan.series.truth, scan.result and scan.result.automatic
     received = [item for item in scan.series.structure_sets if item.origin in (Origin.RECEIVED, Origin.EDITED)]
     distinct: dict[object, StoredStructureSet] = {}
@@ -51,59 +54,61 @@ def versions_of(scan: Scan) -> list[Version]:
     ]
 
 
-def remark_on(version: Version, scan: Scan, protocols: Sequence[Protocol]) -> str:
-    """How a version stands to our contours, and whether it is only the plan's, which linacs send with their scans."""
+class Remark(NamedTuple):
+    """A remark says in words how a version stands to our contours, and whether somebody has edited it."""
+
+    words: str
+    is_edit: bool = False
+
+
+def remark_on(version: Version, scan: Scan, protocols: Sequence[Protocol]) -> Remark:
+    """Compare a version with our contours, and with the plan's, which linacs send with their scans."""
     result = scan.result
     if version.contours.origin == Origin.EDITED:
-        marked = {
-            note: [row.name for row in version.contours.contours if note in row.note] for note in (CORRECTED, REJECTED)
-        }
-        return " ".join(f"{note}: {', '.join(names)}." for note, names in marked.items() if names)
+        marked = {mark: [row.name for row in version.contours.contours if row.review == mark] for mark in ReviewMark}
+        words = (f"{mark.capitalize()} in review: {', '.join(names)}." for mark, names in marked.items() if names)
+        return Remark(" ".join(words), is_edit=True)
     if version.contours.origin == Origin.ENGINE or result is None:
-        return "Superseded." if version.is_superseded else ""
-    organs, grid = (
-        [row.organ for row in result.changes if row.role not in (Role.BODY, Role.AID)],
-        grid_of_series(scan.series),
-    )
+        return Remark("Superseded." if version.is_superseded else "")
+    grid = grid_of_series(scan.series)
     try:
         drawn = by_organ(structures_of(version.contours), protocols)
-        masks = {name: mask_of(drawn[name], grid) for name in organs if name in drawn}
+        masks = {row.organ: mask_of(drawn[row.organ], grid) for row in result.measured if row.organ in drawn}
     except InputError as error:
-        return str(error)
+        return Remark(str(error))
 
     def dice_with(other: StoredStructureSet) -> dict[str, float]:
         shared = [item for item in structures_of(other) if item.name in masks and item.contours]
         return {item.name: overlap(masks[item.name], mask_of(item, grid))[0] or 0 for item in shared}
 
     ours, planned = dice_with(result.automatic), dice_with(result.placed)
-    changed = [name for name, dice in ours.items() if dice < SAME_CONTOUR_DICE]
-    if not ours:
-        return "Shares no organ with the automatic contours."
-    if changed and min(planned.values(), default=0) >= max(COPIED_DICE, min(ours.values())):
-        return "Looks like a copy of the planning contours."
-    return f"{DIFFERS} in {', '.join(changed)}." if changed else "As the automatic contours."
+    if not (changed := [name for name, dice in ours.items() if dice < SAME_CONTOUR_DICE]):
+        return Remark("As the automatic contours." if ours else "Shares no organ with the automatic contours.")
+    if min(planned.values(), default=0) >= max(COPIED_DICE, min(ours.values())):
+        return Remark("Looks like a copy of the planning contours.")
+    return Remark(f"Differs from the automatic contours in {', '.join(changed)}.", is_edit=True)
 
 
 def revision_of(scan: Scan) -> str:
-    """Changes whenever anything does that a review rests on."""
+    """Return a text that changes whenever anything does that a review rests on."""
     sets = [(item.id, item.reviewed_at and item.reviewed_at.timestamp()) for item in scan.series.structure_sets]
     return repr((scan.state, sets, [(item.id, item.void) for item in scan.decisions]))
 
 
 @contextmanager
 def changing(database: Database, scan_id: int, seen: str | None) -> Iterator[tuple[Session, Scan]]:
-    """One transaction on a scan, refused if it has changed since the revision that the reviewer saw."""
+    """Open a transaction on a scan, and refuse if it has changed since the revision that the reviewer saw."""
     with database.write() as session:
         scan = find_scan(session, scan_id)
         if seen not in (None, revision_of(scan)):
             raise InputError("This scan has changed since you opened it, so nothing was saved. Look at it again.")
         yield session, scan
         scan.series.patient.reconcile_at, patient_id = now(), scan.series.patient_id
-    reconcile(database, patient_id, load_protocols(database.home.protocols).values(), None)
+    reconcile(database, patient_id, None)
 
 
 def choose_version(scan: Scan, number: int | None) -> Version:
-    """With no number, there must be only one."""
+    """Return a version that may be approved. With no number, there must be only one."""
     if scan.result is None:
         raise InputError(f"Scan {scan.id} is {scan.state}, so there is nothing to approve yet.")
     versions = versions_of(scan)
@@ -143,6 +148,7 @@ def approve(
 
 
 def decide(database: Database, scan_id: int, by: str, choice: Choice, note: str, seen: str | None = None) -> None:
+    """Record what a person concludes from a scan, in place of any earlier decision."""
     with changing(database, scan_id, seen) as (session, scan):
         if scan.result is None:
             raise InputError(f"Scan {scan_id} is {scan.state}, so there is nothing to decide on yet.")
@@ -164,7 +170,7 @@ def unapprove(scan: Scan) -> list[str]:
     for item in scan.series.structure_sets:
         item.reviewed_by = item.reviewed_at = None
     scan.reopen()
-    sent = (item for item in scan.deliveries if item.sent_at and item.approved and item.structure_set is truth)
+    sent = (item for item in scan.exports if item.sent_at and item.approved and item.structure_set is truth)
     return sorted({item.destination for item in sent})
 
 
@@ -180,7 +186,9 @@ def _without(rejected: Collection[str], contours: StoredStructureSet, scan: Scan
     drawn = structures_of(contours)
     if strays := sorted(set(rejected) - {item.name for item in drawn}):
         raise InputError(f"That version has no structure {strays[0]!r}.")
-    drawn = [replace(item, contours=(), note=REJECTED) if item.name in rejected else item for item in drawn]
+    drawn = [
+        replace(item, contours=(), review=ReviewMark.REJECTED) if item.name in rejected else item for item in drawn
+    ]
     if not any(item.contours for item in drawn):
         raise InputError("Every structure is rejected, so there is nothing to approve; record a decision alone.")
     scan.series.structure_sets.append(made := set_row(scan.series, Origin.EDITED, by, "Reviewed", drawn))

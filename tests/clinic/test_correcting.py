@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from skimage.measure import points_in_poly
 
+from interfraction.clinic.lookup import find_scan
 from interfraction.clinic.review.correcting import correct
 from interfraction.clinic.review.reviewing import approve, revision_of
 from interfraction.clinic.worklist import Priority, View, worklist
-from interfraction.db import views
 from interfraction.db.models import Choice
 from interfraction.errors import InputError
 from interfraction.imaging.brush import brushed
@@ -25,7 +25,7 @@ from tests.kit.rows import reviewed_organs
 
 def seen(clinic):
     with clinic.database.read() as session:
-        return revision_of(views.find_scan(session, 1))
+        return revision_of(find_scan(session, 1))
 
 
 def listed(clinic, search=""):
@@ -84,7 +84,7 @@ def test_an_edit_voids_the_approval_and_a_stale_or_stray_one_is_refused(clinic):
     )
 
 
-def test_a_lasting_change_is_found_whatever_order_the_days_come_in(clinic):
+def test_a_systematic_change_is_found_whatever_order_the_days_come_in(clinic):
     ct, thin = ct_series(), partial(phantom_hu, bladder_radius=19, body=(96, 78))
     clinic.take(*ct, rtstruct(ct))
     for day, anatomy in ((12, phantom_hu), (9, thin), (11, thin), (10, thin)):

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from interfraction.clinic.contouring import claims
+from interfraction.clinic.contouring.plans import expected_plan
 from interfraction.clinic.contouring.run import FractionRun
-from interfraction.clinic.linking import reconcile
+from interfraction.clinic.linking.reconciling import reconcile
+from interfraction.db import JobKind, jobs
 from interfraction.db.columns import now
-from interfraction.db.expected import expected_plan
 from interfraction.pipeline import stages
-from interfraction.protocols import load_protocols
 from tests.kit.objects import Case, cbct_series, ct_series
 from tests.kit.rows import all_rows
 
@@ -19,12 +19,14 @@ from tests.kit.rows import all_rows
 def after_a_pause(node, objects):
     node.receive(objects)
     node.catalogue()
-    reconcile(node.database, 1, load_protocols().values(), now() + timedelta(seconds=0.5))
+    reconcile(node.database, 1, now() + timedelta(seconds=0.5))
     return node.states()
 
 
 def begun(clinic, steps):
-    run = FractionRun(clinic.database, claims.claim(clinic.database, *claims.take_owed(clinic.database)))
+    run = FractionRun(
+        clinic.database, claims.claim_scan(clinic.database, *jobs.take_due(clinic.database, JobKind.SCAN))
+    )
     assert all(map(run.attempt, run.steps[:steps]))
     return run
 
@@ -53,9 +55,9 @@ def test_the_patient_on_the_couch_goes_before_imported_history(clinic):
     today = cbct_series(other.ct, day=f"{moment:%Y%m%d}", AcquisitionTime=f"{moment:%H%M%S}")
     clinic.take(*case.plan_objects, *case.cbct)
     clinic.take(*other.plan_objects, *today)
-    assert [claims.take_owed(clinic.database, most=1) for _ in range(3)] == [[2], [1], []]
-    claims.hand_back(clinic.database, 2)
-    assert claims.take_owed(clinic.database) == [2]
+    assert [jobs.take_due(clinic.database, JobKind.SCAN, most=1) for _ in range(3)] == [[2], [1], []]
+    jobs.hand_back(clinic.database, JobKind.SCAN, 2)
+    assert jobs.take_due(clinic.database, JobKind.SCAN) == [2]
 
 
 @pytest.mark.parametrize("stage", ["align", "contour", "synthesise"])

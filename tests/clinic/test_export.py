@@ -10,9 +10,10 @@ import SimpleITK as sitk
 
 from interfraction.clinic.export import queue
 from interfraction.clinic.export.folder import export_folder
-from interfraction.clinic.export.sending import deliver_due, export_to
+from interfraction.clinic.export.sending import export_to, send_due
+from interfraction.clinic.health import troubles
 from interfraction.clinic.review.reviewing import approve, withdraw
-from interfraction.db import views
+from interfraction.db import JobKind
 from interfraction.db.models import DEMO_PREFIX
 from interfraction.errors import InputError
 from interfraction.formats.dicom.files import read_file
@@ -47,8 +48,8 @@ def delivered(clinic):
 
 
 def retried(clinic):
-    eventually(lambda: queue.peers_owed(clinic.database))
-    return deliver_due(clinic.database, "aria")
+    eventually(lambda: clinic.due(JobKind.EXPORT))
+    return send_due(clinic.database, "aria")
 
 
 def test_orthanc_gets_contours_and_synthetic_ct_and_only_approved_ones_as_approved(tmp_path):
@@ -62,7 +63,7 @@ def test_orthanc_gets_contours_and_synthetic_ct_and_only_approved_ones_as_approv
         first = orthanc.objects()
         assert [item.ApprovalStatus for item in structure_sets(first)] == ["UNAPPROVED"] * 2
         approve(clinic.database, scan, "Physicist^A")
-        assert deliver_due(clinic.database, "aria")
+        assert send_due(clinic.database, "aria")
         new = [item for item in orthanc.objects() if item not in first]
     assert [(item.ApprovalStatus, item.ReviewerName) for item in new] == [("APPROVED", "Physicist^A")] * 2
     assert delivered(clinic) == [("sent", False), ("sent", False), ("sent", True)]
@@ -71,10 +72,10 @@ def test_orthanc_gets_contours_and_synthetic_ct_and_only_approved_ones_as_approv
     assert withdraw(clinic.database, scan) == ["aria"]
 
 
-def test_a_delivery_waits_for_its_peer_and_a_withdrawn_approval_never_goes(tmp_path):
+def test_an_export_waits_for_its_peer_and_a_withdrawn_approval_never_goes(tmp_path):
     orthanc = Orthanc(tmp_path / "orthanc")
     clinic, scan = contoured(tmp_path / "home", orthanc.settings(extra='export = "contoured"\nsend = ["contours"]'))
-    assert not deliver_due(clinic.database, "aria")
+    assert not send_due(clinic.database, "aria")
     assert "cannot be reached" in interfraction("status", "--home", clinic.home.path).stdout
     with orthanc:
         assert retried(clinic)
@@ -84,7 +85,7 @@ def test_a_delivery_waits_for_its_peer_and_a_withdrawn_approval_never_goes(tmp_p
         assert [item.ApprovalStatus for item in orthanc.objects()] == ["UNAPPROVED"]
     assert delivered(clinic) == [("sent", False), ("cancelled", True)]
     with clinic.database.read() as session:
-        assert views.troubles(session, clinic.home) == []
+        assert troubles(session, clinic.home) == []
 
 
 def test_a_peer_that_keeps_refusing_is_given_up_with_its_reason(tmp_path, monkeypatch):
@@ -94,7 +95,7 @@ def test_a_peer_that_keeps_refusing_is_given_up_with_its_reason(tmp_path, monkey
         monkeypatch.setattr(queue, "GIVE_UP_AFTER", timedelta(0))
         assert not retried(clinic)
     with clinic.database.read() as session:
-        ((peer, what, reason),) = views.troubles(session, clinic.home)
+        ((peer, what, reason),) = troubles(session, clinic.home)
     assert (peer, what, "ORTHANC" in reason) == ("aria", f"Export of scan {scan}, failed", True)
 
 

@@ -5,8 +5,9 @@ import pytest
 from pynetdicom import AE, evt
 
 from interfraction.clinic.export.sending import export_to
+from interfraction.clinic.health import troubles
+from interfraction.clinic.intake import pulling
 from interfraction.clinic.intake.pulling import node_listening, pull_on_treatment, pull_patient
-from interfraction.db import pulls, views
 from interfraction.errors import InputError, PeerError
 from interfraction.formats.dicom.header import KINDS
 from tests.kit.clinic import Clinic
@@ -82,7 +83,7 @@ def test_a_partial_delivery_is_tried_again_and_never_contoured_as_whole(archive)
             assert "did not come" in interfraction("status", "--home", clinic.home.path).stdout
             assert pull_on_treatment(clinic.database, "aria").objects == 1
     with clinic.database.read() as session:
-        assert (clinic.states(), views.troubles(session, clinic.home)) == (["queued"], [])
+        assert (clinic.states(), troubles(session, clinic.home)) == (["queued"], [])
 
 
 def test_only_patients_on_treatment_are_pulled_unasked(archive, monkeypatch):
@@ -93,7 +94,7 @@ def test_only_patients_on_treatment_are_pulled_unasked(archive, monkeypatch):
         for case in cases.values():
             archive.upload(*cbct_series(case.ct, day=today, StudyDate=today))
         with monkeypatch.context() as patch:
-            patch.setattr(pulls, "AWAITING_TREATMENT", timedelta(0))
+            patch.setattr(pulling, "AWAITING_TREATMENT", timedelta(0))
             assert pull_on_treatment(clinic.database, "aria").objects == 0
         pull_on_treatment(clinic.database, "aria")
     assert [(scan["patient_id"], scan["state"]) for scan in clinic.status()] == [("KNOWN", "queued")]

@@ -8,7 +8,7 @@ from interfraction.clinic.backup import back_up, restore
 from interfraction.clinic.intake.indexer import Indexer
 from interfraction.db.file_store import deposit, waiting
 from interfraction.errors import InputError, ServiceError
-from interfraction.service.supervisor import sole_user
+from interfraction.heartbeat import sole_user
 from interfraction.settings import Home
 from tests.kit.clinic import Clinic
 from tests.kit.objects import Case, ct_series, encoded

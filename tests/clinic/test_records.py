@@ -3,6 +3,7 @@ import json
 import pytest
 
 from interfraction.clinic.linking.fractions import course_numbers
+from interfraction.clinic.status import fraction_label
 from interfraction.db import views
 from interfraction.formats.dicom.rtrecord import TreatmentRecord
 from tests.kit.objects import Case, cbct_series, record, reference, rtplan
@@ -11,7 +12,7 @@ from tests.kit.programs import interfraction
 
 def labels(clinic):
     with clinic.database.read() as session:
-        return [views.fraction_label(scan.fraction) for scan in views.all_scans(session)]
+        return [fraction_label(scan.fraction) for scan in views.all_scans(session)]
 
 
 def test_records_give_true_numbers_and_show_the_days_with_no_scan(node):

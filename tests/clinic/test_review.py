@@ -20,7 +20,7 @@ from tests.kit.rows import reviewed_organs
 def remarks(clinic):
     with clinic.database.read() as session:
         (scan,) = views.all_scans(session)
-        return [remark_on(version, scan, list(load_protocols().values())) for version in versions_of(scan)]
+        return [remark_on(version, scan, list(load_protocols().values())).words for version in versions_of(scan)]
 
 
 def accuracy(clinic):
@@ -94,9 +94,9 @@ def test_a_person_vouches_for_a_new_linac_and_a_changed_name(clinic):
     case = Case()
     cbct = cbct_series(case.ct, False, ManufacturerModelName="Next Year's", PatientName="Married^Asymmetric")
     clinic.take(*case.plan_objects, *cbct, reg(case.ct, cbct, np.eye(4)))
-    reconcile = partial(interfraction, "resolve", clinic.status()[0]["scan"], "--home", clinic.home.path)
-    assert "patient name differs" in reconcile("--cbct").stdout
-    assert "is queued" in reconcile("--same-patient").stdout
+    resolve = partial(interfraction, "resolve", clinic.status()[0]["scan"], "--home", clinic.home.path)
+    assert "patient name differs" in resolve("--cbct").stdout
+    assert "is queued" in resolve("--same-patient").stdout
     assert clinic.work()[0]["state"] == "done"
 
 

@@ -9,6 +9,7 @@ import pydicom
 import pytest
 from scipy import ndimage
 
+from interfraction.clinic.contouring.plans import warm_up_engines
 from interfraction.clinic.dose_tracking.goals import rows_of, set_goals
 from interfraction.clinic.export.folder import export_folder
 from interfraction.clinic.review.reviewing import decide
@@ -18,7 +19,9 @@ from interfraction.errors import InputError
 from interfraction.formats.dicom.beams import paths_of
 from interfraction.formats.dicom.files import read_file
 from interfraction.formats.dicom.rtdose import read_rtdose
+from interfraction.pipeline import dose_engines
 from interfraction.protocols import load_protocols
+from tests.kit.clinic import Clinic
 from tests.kit.objects import (
     HEIGHTS,
     POSITIONS,
@@ -155,7 +158,7 @@ def test_a_thinner_patient_asks_for_a_recalculation_only_along_the_beams_that_se
     above, side = clinic.work()
     assert [scan["dose"]["depth_change_mm"] for scan in (above, side)] == pytest.approx([0, -12 * 0.91], abs=1.5)
     assert messages(above, "recalculate") == []
-    assert [judged(clinic, place)[1][0].verdict for place in (0, 1)] == ["Met", "Recalculate"]
+    assert [judged(clinic, place)[1][0].state for place in (0, 1)] == ["Met", "Recalculate"]
     assert "shallower in water along beam 7" in messages(side, "recalculate")[0]
 
 
@@ -216,3 +219,35 @@ def test_the_gut_alerts_at_once_sums_its_hottest_days_and_follows_edited_goals(c
         None,
     )
     assert messages(second, "dose_goal") == []
+
+
+HOTTER = """
+from interfraction.pipeline.dose_engine import DoseEngine
+
+
+class Hotter(DoseEngine):
+    basis = "the planned dose with a tenth more"
+
+    def dose_of_the_day(self, inputs):
+        return 1.1 * inputs.planned.array
+"""
+
+
+def test_a_dose_method_is_one_file_and_choosing_it_calculates_a_course_again(clinic, tmp_path, monkeypatch):
+    (tmp_path / "hotter.py").write_text(HOTTER)
+    monkeypatch.setattr(dose_engines, "__path__", [*dose_engines.__path__, str(tmp_path)])
+    monkeypatch.setattr(dose_engines.__spec__, "submodule_search_locations", dose_engines.__path__)
+    ct, _ = planned(clinic)
+    clinic.take(*scanned(ct, 9))
+    clinic.work()
+    before = judged(clinic)[0].organs["Bladder"]
+    clinic = Clinic(clinic.home.path, 'dose_engine = "hotter"')
+    clinic.work()
+    after = judged(clinic)[0].organs["Bladder"]
+    ratios = [
+        getattr(after, kind).mean_gy / getattr(before, kind).mean_gy for kind in ("planned", "today", "accumulated")
+    ]
+    assert ratios == pytest.approx([1, 1.1, 1.1], abs=0.002)
+    assert "This is the planned dose with a tenth more" in interfraction("dose", 1, "--home", clinic.home.path).stdout
+    with pytest.raises(InputError, match="the methods are hotter, planned"):
+        warm_up_engines(Clinic(tmp_path / "other", 'dose_engine = "colder"').home)

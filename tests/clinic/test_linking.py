@@ -1,16 +1,14 @@
 import random
-from datetime import timedelta
 from functools import partial
 
 import numpy as np
 import pytest
 
-from interfraction.clinic.contouring import claims
-from interfraction.clinic.contouring.run import FractionRun
+from interfraction.clinic.lookup import find_scan
 from interfraction.clinic.review.resolving import resolve
 from interfraction.clinic.trends import days_of
 from interfraction.db import views
-from interfraction.db.models import Course, Plan, Scan
+from interfraction.db.models import Course, Plan
 from tests.kit.objects import (
     FAR_AWAY,
     HEIGHTS,
@@ -98,7 +96,7 @@ def test_fractions_go_by_acquisition_and_a_days_last_scan_is_trended(clinic):
         clinic.take(*cbct_series(case.ct, day=day, AcquisitionTime=time))
     assert [scan["fraction"] for scan in clinic.work()] == [1, 1, 2]
     with clinic.database.read() as session:
-        trended = [views.find_scan(session, day.scan_id) for day in days_of(session, session.query(Course).one())]
+        trended = [find_scan(session, day.scan_id) for day in days_of(session, session.query(Course).one())]
         assert [f"{scan.series.acquired_at:%d %H%M}" for scan in trended] == ["09 1010", "11 0900"]
 
 
@@ -160,30 +158,7 @@ def test_only_reviewed_contours_give_accuracy(clinic, truth_first):
     assert dice == pytest.approx(dict.fromkeys(("Bladder", "Rectum", "Prostate"), 1), abs=0.05)
 
 
-def test_a_run_that_lost_its_claim_stores_nothing(clinic, monkeypatch):
-    case = Case()
-    clinic.take(*case.plan_objects, *case.cbct)
-    (scan_id,) = claims.take_owed(clinic.database)
-    stalled = FractionRun(clinic.database, claims.claim(clinic.database, scan_id))
-    assert (claims.claim(clinic.database, scan_id), claims.take_owed(clinic.database)) == (None, [])
-    monkeypatch.setattr(claims, "DEAD_AFTER", timedelta(0))
-    finished = clinic.work()
-    assert not all(map(stalled.attempt, stalled.steps))
-    assert (clinic.status(), len(list(clinic.home.results.iterdir()))) == (finished, 1)
-
-
-def test_a_scan_that_keeps_killing_its_worker_fails(clinic, monkeypatch):
-    case = Case()
-    clinic.take(*case.plan_objects, *case.cbct)
-    monkeypatch.setattr(claims, "DEAD_AFTER", timedelta(0))
-    while owed := claims.take_owed(clinic.database):
-        claims.claim(clinic.database, *owed)
-    with clinic.database.read() as session:
-        scan = session.query(Scan).one()
-        assert (scan.state, scan.attempts) == ("failed", claims.MOST_ATTEMPTS)
-
-
-def test_a_person_settles_an_ambiguous_plan_and_organ(clinic):
+def test_a_person_resolves_an_ambiguous_plan_and_organ(clinic):
     ct = ct_series()
     drawn = organ_contours(HEIGHTS)
     clinic.take(*ct, rtstruct(ct), rtstruct(ct, drawn | {"Vescica": drawn["Prostate"]}), *cbct_series(ct))

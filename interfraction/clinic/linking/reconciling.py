@@ -1,0 +1,56 @@
+"""Working out a patient's plans, courses, fractions and scans from the objects that have come.
+
+Everything is derived afresh from the catalogue each time, so the order of arrival cannot matter.
+"""
+
+from collections.abc import Container
+from datetime import datetime, timedelta
+
+from interfraction.clinic.dose_tracking.schedule import schedule_doses
+from interfraction.clinic.linking.completeness import close_series
+from interfraction.clinic.linking.doses import choose_plan_doses
+from interfraction.clinic.linking.evidence import Evidence
+from interfraction.clinic.linking.fractions import number_fractions
+from interfraction.clinic.linking.plans import attach_structure_sets, update_plans
+from interfraction.clinic.linking.repeats import lie_alike, reconcile_repeats
+from interfraction.clinic.linking.scans import update_scans
+from interfraction.clinic.lookup import protocols_of
+from interfraction.clinic.patient_models import queue_patient_models
+from interfraction.clinic.review.accuracy import reopen_on_new_versions, score_against_reviews
+from interfraction.clinic.trends import judge_systematic_changes
+from interfraction.db import Database
+from interfraction.db.models import Patient
+from interfraction.protocols.matching import protocol_of
+
+
+def reconcile(database: Database, patient_id: int, as_of: datetime | None, all_sent: Container[str] = ()) -> None:
+    """Bring one patient's links and scan states up to date.
+
+    `as_of` is the moment up to which everything received has been catalogued, if that is known. For the series
+    whose UIDs are in `all_sent`, no more slices are waited for.
+    """
+    node, protocols = database.home.settings.node, protocols_of(database.home)
+    with database.write() as session:
+        patient = session.get(Patient, patient_id)
+        if patient is None:
+            return
+        quiet, due = timedelta(seconds=node.quiet_seconds), {}
+        evidence = Evidence.gather(session, patient)
+        for series in patient.series:
+            series.is_cbct |= node.is_cbct(series.model)
+            if series.receiving:
+                silence = quiet if series.uid in all_sent else (as_of or series.received_at) - series.received_at
+                due[series] = series.received_at + close_series(session, series, evidence, silence, quiet)
+        repeats = reconcile_repeats(session, patient, evidence)
+        attach_structure_sets(session, patient, evidence, {k: v for k, v in repeats.items() if lie_alike(k, v)})
+        plans = update_plans(session, patient, evidence, protocols)
+        update_scans(session, patient, plans, evidence, repeats)
+        choose_plan_doses(database.home, patient, evidence)
+        number_fractions(session, patient, plans, evidence)
+        score_against_reviews(patient, protocols)
+        for course in patient.courses:
+            judge_systematic_changes(session, course, protocol_of(course.site, protocols))
+            schedule_doses(session, course, database.home.settings)
+        reopen_on_new_versions(patient)
+        queue_patient_models(session, patient, plans, database.home)
+        patient.reconcile_at = min((moment for series, moment in due.items() if series.receiving), default=None)

@@ -1,0 +1,1 @@
+"""Alembic brings a database from any released schema to the present one."""

@@ -1,0 +1,122 @@
+"""Scans are read here as plain rows for `status` and the worklist, since there may be tens of thousands."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import date, datetime, time, timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, Select, and_, exists, or_, select, true
+from sqlalchemy.orm import aliased, contains_eager
+
+from interfraction.db.database import Session
+from interfraction.db.models import (
+    Course,
+    DailyDose,
+    Decision,
+    Export,
+    Fraction,
+    OrganChange,
+    Patient,
+    Result,
+    Scan,
+    Series,
+    State,
+    StoredFinding,
+    StoredStructureSet,
+)
+from interfraction.db.views import is_current
+
+Filter = ColumnElement[bool]
+ORGAN_FIELDS = (
+    *("role", "volume_cc", "planned_volume_cc", "truncated"),
+    *("shift_from_plan_mm", "dice_to_plan", "smbd_to_plan_mm", "hd95_to_plan_mm", "confidence"),
+)
+_DECISION_STANDS = (Decision.scan_id == Scan.id) & ~Decision.void & (Scan.state == State.DONE)
+UNFINISHED = Scan.state.in_([state for state in State if state != State.DONE])
+UNDECIDED = (Scan.state == State.DONE) & ~exists().where(_DECISION_STANDS).correlate(Scan)
+
+
+def of_patient(patient: Patient | None) -> Filter:
+    """Select one patient, or with none everybody."""
+    return Patient.id == patient.id if patient else true()
+
+
+def matching(search: str) -> Filter:
+    """Select the patients in whose ID or name each word of a search is found."""
+    fields = Patient.dicom_id, Patient.name
+    return and_(true(), *(or_(*(f.icontains(word, autoescape=True) for f in fields)) for word in search.split()))
+
+
+def acquired_or_received_on(day: date) -> Filter:
+    """Select the scans of a day, by the linac's clock or by ours."""
+    start, end = datetime.combine(day, time()), datetime.combine(day + timedelta(1), time())
+    received = (Series.received_at >= start.astimezone()) & (Series.received_at < end.astimezone())
+    return received | ((Series.acquired_at >= start) & (Series.acquired_at < end))
+
+
+def latest_fraction_since(day: date) -> Filter:
+    """Select the fraction that each course has got to, if that came after a day."""
+    later = aliased(Fraction)
+    return (Fraction.day > day) & ~exists().where(later.course_id == Fraction.course_id, later.day > Fraction.day)
+
+
+def scans(session: Session, wanted: Filter, most: int | None = None) -> Sequence[Row[Any]]:
+    """Return each scan with its patient, fraction, result, dose and decision, latest first."""
+    query = (
+        _of_scans(wanted, Scan.state, Scan.reason, Scan.remedy, Scan.plan_dose, Course.site, Decision.choice)
+        .add_columns(Series.patient_id, Patient.dicom_id, Patient.name, Series.uid, Series.acquired_at, Series.station)
+        .add_columns(Result.folder, Result.contoured_at, Result.engine, Result.device, Result.match_source)
+        .add_columns(Fraction.number, Fraction.planned, Fraction.scan_day)
+        .add_columns(DailyDose.is_pending, DailyDose.problem, DailyDose.depth_mm)
+        .outerjoin(Fraction, Scan.fraction_id == Fraction.id)
+        .outerjoin(Course, Fraction.course_id == Course.id)
+        .outerjoin(Result, is_current(with_drafts=True))
+        .outerjoin(DailyDose, DailyDose.result_id == Result.id)
+        .outerjoin(Decision, _DECISION_STANDS)
+    )
+    return session.connection().execute(query.order_by(Series.acquired_at.desc(), Scan.id.desc()).limit(most)).all()
+
+
+def findings(session: Session, wanted: Filter) -> dict[int, list[Any]]:
+    """Return each scan's findings as code, severity, message and organ, worst first."""
+    row = StoredFinding
+    query = _of_scans(wanted, row.code, row.severity, row.message, row.organ).join(Result, is_current(True))
+    return _by_scan(session, query.join(row).order_by(row.severity.desc(), row.id))
+
+
+def organs(session: Session, wanted: Filter) -> dict[int, list[Any]]:
+    """Return each scan's organs as their name followed by ORGAN_FIELDS."""
+    query = _of_scans(wanted, OrganChange.organ, *(getattr(OrganChange, name) for name in ORGAN_FIELDS))
+    return _by_scan(session, query.join(Result, is_current(True)).join(OrganChange).order_by(OrganChange.id))
+
+
+def exports(session: Session, wanted: Filter) -> dict[int, list[Any]]:
+    """Return each scan's exports as destination, state, approval, reason and time, oldest first."""
+    query = _of_scans(wanted, Export.destination, Export.state, Export.approved, Export.reason, Export.sent_at)
+    return _by_scan(session, query.join(Export, Export.scan_id == Scan.id).order_by(Export.id))
+
+
+def approvers(session: Session, wanted: Filter) -> dict[int, str]:
+    """Return the name of the person who last approved each scan's contours."""
+    sets = StoredStructureSet
+    query = _of_scans(wanted, sets.reviewed_by).join(sets, sets.series_id == Series.id)
+    query = query.where(sets.reviewed_at.is_not(None)).order_by(sets.reviewed_at, sets.id)
+    return {key: found[-1][0] for key, found in _by_scan(session, query).items()}
+
+
+def unscanned(session: Session, wanted: Filter, overdue: date) -> Sequence[Fraction]:
+    """Return the days treated with no scan, and the days up to `overdue` that leave their course unfinished."""
+    stalled = (Fraction.day <= overdue) & (Fraction.number < Fraction.planned)
+    query = select(Fraction).join(Course).join(Patient).where(wanted, (Fraction.scan_day == 0) | stalled)
+    return session.scalars(query.options(contains_eager(Fraction.course).contains_eager(Course.patient))).all()
+
+
+def _of_scans(wanted: Filter, *columns: Any) -> Select[Any]:
+    return select(Scan.id, *columns).select_from(Scan).join(Series).join(Patient).where(wanted)
+
+
+def _by_scan(session: Session, query: Select[Any]) -> dict[int, list[Any]]:
+    found = defaultdict(list)
+    for row in session.connection().execute(query).all():
+        found[row[0]].append(row[1:])
+    return found

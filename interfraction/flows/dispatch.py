@@ -1,0 +1,61 @@
+"""Whatever the jobs table says is due is handed to Prefect from here."""
+
+import logging
+import threading
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from prefect import Task
+
+from interfraction.db import DatabaseError, JobKind, jobs
+from interfraction.errors import log_fault
+from interfraction.flows.context import database
+
+logger = logging.getLogger(__name__)
+PATIENCE_SECONDS = 5
+
+
+def submit(task: Task[..., None], subject: int | str) -> None:
+    """Submit a task to a worker. Workers cache by argument, so each submission carries a word of its own."""
+    task.delay(subject, uuid.uuid4().hex)
+
+
+class OneAtATime:
+    """A free worker asks for one job of a kind, and for another only once that has begun or is overdue."""
+
+    def __init__(self, kind: JobKind, task: Task[..., None]) -> None:
+        self._kind, self._task, self._subject_id, self._submitted_at = kind, task, 0, 0.0
+
+    def submit_next(self) -> bool:
+        """Submit the most urgent job that is due, and say whether one is now on its way."""
+        is_recent = time.monotonic() < self._submitted_at + PATIENCE_SECONDS
+        if is_recent and jobs.is_submitted(database(), self._kind, self._subject_id):
+            return True
+        if taken := jobs.take_due(database(), self._kind, most=1):
+            self._subject_id, self._submitted_at = taken[0], time.monotonic()
+            submit(self._task, self._subject_id)
+        return bool(taken)
+
+
+def keep_dispatching(dispatch: Callable[[], None], kinds: Sequence[JobKind], every_seconds: float) -> None:
+    """Call `dispatch` from a background thread. At the start, and after a failure, all jobs are submitted again."""
+
+    def forget_submissions() -> None:
+        for kind in kinds:
+            jobs.hand_back(database(), kind)
+
+    def run() -> None:
+        while True:
+            time.sleep(every_seconds)
+            try:
+                dispatch()
+            except Exception as error:  # Prefect is down; the work stays pending
+                log_fault(logger, "Submitting to Prefect", error)
+                time.sleep(2)
+                with suppress(DatabaseError):
+                    forget_submissions()
+
+    forget_submissions()
+    threading.Thread(target=run, daemon=True).start()
