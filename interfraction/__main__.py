@@ -1,3 +1,5 @@
+"""`python -m interfraction` runs the command."""
+
 from interfraction.cli import main
 
 main()

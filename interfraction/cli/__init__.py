@@ -39,6 +39,7 @@ def _options(
 
 
 def main() -> None:
+    """Run the command, and turn a refusal into one plain message and a non-zero exit status."""
     try:
         app(prog_name="interfraction")
     except InterfractionError as error:

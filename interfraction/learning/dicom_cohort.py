@@ -72,9 +72,9 @@ class _Patient:
         try:
             return choose_plan(options, scan.frame_uid, scan.header.made_at, self.regs, scan.named_rtplans)
         except InputError as error:
-            if error.remedy == Remedy.SEND_PLAN.name:
+            if error.remedy == Remedy.SEND_PLAN:
                 return None
-            if error.remedy == Remedy.CHOOSE_PLAN.name:
+            if error.remedy == Remedy.CHOOSE_PLAN:
                 advice = "Add its REG or the RT Plan that it names, or leave it one planning CT."
                 raise InputError(f"{scan.files[0]}: {error.reason} {advice}") from error
             raise

@@ -17,7 +17,7 @@ from interfraction.db.columns import now
 from interfraction.db.models import JobKind, PatientModel, State
 from interfraction.errors import InputError, InterfractionError, log_fault
 from interfraction.imaging.device import pick_device
-from interfraction.learning.fitting import Options, Progress
+from interfraction.learning.fitting import Options, Progress, TrainingStep
 from interfraction.learning.personalising import personalise
 from interfraction.learning.reviewed_cohort import stored_plan
 from interfraction.pipeline.plan import prepare_plan
@@ -117,7 +117,7 @@ def _train(database: Database, claim: _TrainingClaim) -> str:
             with database.write() as session:
                 if (job := jobs.held(session, claim.ticket)) is None:
                     raise InputError("The plan, a review or the patient has gone.")
-                job.failures = 0 if stage.startswith("Training") else job.failures
+                job.failures = 0 if isinstance(stage, TrainingStep) else job.failures
 
     if not out.exists():  # a run may have died between writing it and saying so
         progress, protocols = yielding(database, check), load_protocols(home.protocols)

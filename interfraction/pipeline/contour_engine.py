@@ -7,14 +7,11 @@ This module imports no torch, so that the command line can list the methods quic
 
 from __future__ import annotations
 
-import pkgutil
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from interfraction.errors import InputError
+from interfraction.pipeline.discovery import engine_in, names_in
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
@@ -69,21 +66,11 @@ class ContourEngine:
 
 
 def method_names() -> list[str]:
-    """Return the names of the methods, without importing any."""
-    spec = find_spec(_PACKAGE)
-    assert spec
-    modules = pkgutil.iter_modules(spec.submodule_search_locations)
-    return sorted(module.name for module in modules if not module.name.startswith("_"))
+    """Return the names of the contouring methods, without importing any."""
+    return names_in(_PACKAGE)
 
 
 @cache
 def contour_engine(method: str) -> ContourEngine:
-    """Return the method of this name. Refuses an unknown name, and a module without exactly one engine."""
-    if method not in method_names():
-        raise InputError(f"There is no method {method!r}; the methods are {', '.join(method_names())}.")
-    module = import_module(f"{_PACKAGE}.{method}")
-    classes = {item for item in vars(module).values() if isinstance(item, type) and item.__module__ == module.__name__}
-    engines = [item for item in classes if issubclass(item, ContourEngine)]
-    if len(engines) != 1:
-        raise InputError(f"{module.__file__} must define one subclass of ContourEngine, and defines {len(engines)}.")
-    return engines[0]()
+    """Return the contouring method of this name, or refuse."""
+    return engine_in(_PACKAGE, method, ContourEngine)

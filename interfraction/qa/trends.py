@@ -7,9 +7,8 @@ from datetime import datetime
 
 from interfraction.protocols import Protocol
 from interfraction.qa.action_levels import check_outline, levels_exceeded
-from interfraction.qa.findings import Code, Finding, Message, Severity
+from interfraction.qa.findings import Finding, Message, Severity
 
-LASTING = Code.SYSTEMATIC_CHANGE
 _SYSTEMATIC = {
     Message.VOLUME_GAIN: Message.SYSTEMATIC_GAIN,
     Message.VOLUME_LOSS: Message.SYSTEMATIC_LOSS,

@@ -18,6 +18,7 @@ from interfraction.db.database import MIGRATIONS, sqlite_url
 from interfraction.formats.dicom.files import read_file
 from interfraction.training.bundles import read_bundle
 from tests.kit.clinic import Clinic
+from tests.kit.phantom import VOLUMES_CC
 from tests.kit.programs import interfraction
 from tests.kit.rows import all_rows, reviewed_organs, treat
 
@@ -109,9 +110,9 @@ def test_the_released_home_and_backup_open_whole(released, new_clinic, source):
 def test_the_released_bundle_still_contours(released):
     folders = released / "cbct", "--plan", released / "plan", "--model", released / "bundle", "--out", released / "out"
     assert interfraction("contour", *folders).returncode == 0
-    assert (
-        json.loads((released / "out" / "report.json").read_text())["engine"] == read_bundle(released / "bundle").label
-    )
+    report = json.loads((released / "out" / "report.json").read_text())
+    assert report["engine"] == f"hybrid+{read_bundle(released / 'bundle').label}"
+    assert report["organs"]["Bladder"]["volume_cc"] == pytest.approx(VOLUMES_CC["Bladder"], rel=0.03)
 
 
 def test_pending_work_review_marks_and_remedies_survive_the_upgrade(new_clinic):

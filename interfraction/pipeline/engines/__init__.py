@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 
 import torch
@@ -17,14 +16,6 @@ from interfraction.settings import Home
 from interfraction.synthesis import cyclegan
 from interfraction.synthesis.cyclegan import Synthesiser
 from interfraction.training.bundles import read_bundle
-
-
-class Method(StrEnum):
-    """These names are plain strings now; pass "deformable" in place of `Method.DEFORMABLE`."""
-
-    DEFORMABLE = "deformable"
-    RIGID = "rigid"
-    MORPHONS = "morphons"
 
 
 @dataclass(frozen=True)
