@@ -113,9 +113,16 @@ def test_contour_refuses_a_slice_cut_anywhere(kept, tmp_path):
         contour(case, tmp_path)
 
 
+def test_contour_refuses_a_slice_cut_just_before_its_pixels(tmp_path):
+    case = short_case()
+    del case.cbct[-1].PixelData
+    with pytest.raises(InputError, match="ends before its pixels"):
+        contour(case, tmp_path)
+
+
 @pytest.mark.parametrize("share", [0.02, 0.3, 0.7, 0.999])
 def test_contour_refuses_a_truncated_structure_set(share, tmp_path):
-    case = short_case()
+    case = Case()
     content = encoded(case.rs)
     case.rs = content[: int(share * len(content))]
     with pytest.raises(InputError, match="truncated"):

@@ -74,12 +74,15 @@ def _write(out, kind, designs, seed, manifest, *sizes):
     return out
 
 
-def seeing_the_phantom():
-    """Return a context in which a network of the three pelvic organs finds them by their HU, in an unshaded scan."""
-    return patch.object(Runner, "predict", _by_hu)
+def seeing_the_phantom(sureness=1.0):
+    """Return a context in which a network of the three pelvic organs finds them by their HU, in an unshaded scan.
+
+    `sureness` scales its probabilities and predicted IoU, and leaves its contours where they are.
+    """
+    return patch.object(Runner, "predict", lambda runner, hu: _by_hu(runner, hu, sureness))
 
 
-def _by_hu(runner, normalised):
+def _by_hu(runner, normalised, sureness):
     hu = normalised.cpu().numpy() + 1000
     hu = hu * (FAT_HU + 1000) / np.median(hu[hu > 500]) - 1000
     cores = np.zeros(hu.shape, int)
@@ -91,5 +94,5 @@ def _by_hu(runner, normalised):
     labels = cores[tuple(nearest)] * (away < 2.5)
     shares = [(labels == k) * (hu - FAT_HU) / (value - FAT_HU) for k, value in enumerate(ORGAN_HU.values(), start=1)]
     shares = torch.tensor(np.clip(shares, 0, 1), dtype=torch.float32, device=normalised.device)
-    scores = [PREDICTED_IOU] * len(ORGAN_HU) if isinstance(runner.network, MaskScoringRCNN) else None
-    return torch.cat([1 - shares.sum(0, keepdim=True), shares]), scores
+    scores = [PREDICTED_IOU * sureness] * len(ORGAN_HU) if isinstance(runner.network, MaskScoringRCNN) else None
+    return sureness * torch.cat([1 - shares.sum(0, keepdim=True), shares]) + (1 - sureness) / 4, scores

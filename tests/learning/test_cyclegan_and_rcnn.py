@@ -92,6 +92,11 @@ def test_a_cyclegan_alone_makes_a_valid_synthetic_ct_and_outline_with_no_plan(un
     assert dciodvfy_errors(tmp_path / "out/RS.dcm", "RTStructureSet") == []
 
 
+def test_a_cyclegan_that_saw_no_real_patient_says_so(tmp_path):
+    report = alone(tmp_path, cyclegan_bundle(tmp_path / "cyclegan", data={"simulated": True}), unshaded)
+    assert [(item["code"], item["severity"]) for item in report["findings"]] == [("weak_model", "action")]
+
+
 def test_beyond_a_narrow_field_the_plan_fills_in_and_with_no_plan_that_is_a_finding(untrained, tmp_path):
     with_plan(tmp_path, untrained[:1], anatomy=unshaded, **NARROW)
     sct = Folder.read(tmp_path / "out/sct").series().volume

@@ -2,11 +2,10 @@
 
 import shutil
 
-from interfraction.clinic import patient_models
-from interfraction.clinic.contouring import claims
 from interfraction.clinic.erase import erase_patient
-from interfraction.clinic.model_listing import listing
+from interfraction.clinic.model_listing import list_models
 from interfraction.clinic.review.reviewing import withdraw
+from interfraction.db import JobKind
 from interfraction.learning import training_jobs
 from tests.kit.clinic import Clinic
 from tests.kit.filling import day_of, plan_of
@@ -14,9 +13,9 @@ from tests.kit.objects import cbct_series, ct_series, rtstruct
 
 
 def learn(clinic):
-    while pending := patient_models.next_owed(clinic.database):
-        assert training_jobs.run_training_job(clinic.database, pending)
-    return {model["reviews"]: model for model in listing(clinic.database)["personal"]}
+    while pending := clinic.due(JobKind.TRAINING):
+        assert training_jobs.run_training_job(clinic.database, pending[0])
+    return {model["reviews"]: model for model in list_models(clinic.database)["personal"]}
 
 
 def test_a_scan_takes_the_best_model_that_is_ready_and_a_withdrawn_review_teaches_nothing(tmp_path):
@@ -58,4 +57,4 @@ def test_training_stands_still_while_a_scan_waits(tmp_path, monkeypatch):
     assert not waits
     clinic.take(*ct, rtstruct(ct), *cbct_series(ct))
     training_jobs.yielding(clinic.database)("Training", 0.5)
-    assert (len(waits), claims.is_busy(clinic.database)) == (3, False)
+    assert (len(waits), clinic.states()) == (3, ["done"])

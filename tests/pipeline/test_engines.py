@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from interfraction.errors import InputError, SettingsError
-from interfraction.pipeline.engines import Engine, Method, engine_of, site_engines
+from interfraction.pipeline.engines import Engine, engine_of, site_engines
 from interfraction.pipeline.standalone import contour_by_model, contour_folder
 from interfraction.protocols import load_protocols
 from tests.kit.clinic import Clinic
@@ -107,6 +107,25 @@ def test_a_network_that_scored_poorly_or_saw_no_real_patient_says_so(bundle, tmp
     assert [(item["code"], item["severity"]) for item in report["findings"]] == [("weak_model", "action")]
 
 
+def test_a_volume_far_from_those_that_the_network_learnt_from_is_doubted(tmp_path):
+    trained_on_cc = {name: (volume_cc, volume_cc) for name, volume_cc in (VOLUMES_CC | {"Bladder": 30}).items()}
+    engine = engine_of("deformable", [segmenter_bundle(tmp_path / "model", volumes_cc=trained_on_cc)], CPU)
+    with seeing_the_phantom():
+        report = contour_by_model(write(ct_series(), tmp_path / "scan"), tmp_path / "out", PROTOCOLS, engine)
+    (finding,) = report["findings"]
+    assert (finding["organ"], "learnt from 30 to 30 cc" in finding["message"]) == ("Bladder", True)
+
+
+@pytest.mark.parametrize(("kind", "measure"), [("unet", "mean probability"), ("msrcnn", "predicted IoU")])
+def test_a_network_that_is_unsure_of_every_organ_says_that_the_scan_is_unlike_its_training(tmp_path, kind, measure):
+    engine = engine_of("deformable", [segmenter_bundle(tmp_path / "model", kind)], CPU)
+    with seeing_the_phantom(sureness=0.6):
+        report = contour_by_model(write(ct_series(), tmp_path / "scan"), tmp_path / "out", PROTOCOLS, engine)
+    first, *doubts = report["findings"]
+    assert (first["code"], "unlike those" in first["message"]) == ("weak_model", True)
+    assert {item["organ"] for item in doubts if measure in item["message"]} == set(VOLUMES_CC)
+
+
 def test_an_organ_that_the_network_misses_is_propagated_from_the_plan_with_a_finding(bundle, tmp_path):
     case, engine = Case(), engine_of("deformable", [bundle], CPU)
     scan, plan = write(case.scan_objects, tmp_path / "scan"), write(case.plan_objects, tmp_path / "plan")
@@ -142,7 +161,7 @@ def test_a_broken_bundle_is_refused(bundle, tmp_path, spoil, words):
         engine_of("deformable", [tmp_path / "copy"], CPU)
 
 
-@pytest.mark.parametrize("method", [Method.RIGID, Method.MORPHONS])
+@pytest.mark.parametrize("method", ["rigid", "morphons"])
 def test_a_baseline_corrects_a_poor_match_whatever_the_contrast(method, tmp_path):
     def other_contrast(points):
         return np.interp(TODAY(points), (-1000, -90, 50, 600), (-1000, -250, 20, 250))
@@ -155,6 +174,6 @@ def test_a_baseline_corrects_a_poor_match_whatever_the_contrast(method, tmp_path
     )
     report = contour_folder(scan, plan, tmp_path / "out", PROTOCOLS, CPU, engine=Engine(method))
     assert (report["engine"], "registration_failed" in json.dumps(report)) == (method, False)
-    assert volumes(report) == pytest.approx(VOLUMES_CC if method is Method.RIGID else TODAY_CC, rel=0.1)
+    assert volumes(report) == pytest.approx(VOLUMES_CC if method == "rigid" else TODAY_CC, rel=0.1)
     for organ, centroid in Written(tmp_path / "out", scan).centroids_mm.items():
         assert centroid + FAR_AWAY[:3, 3] == pytest.approx(CENTROIDS_MM[organ], abs=1.2)
