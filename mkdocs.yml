@@ -63,3 +63,4 @@ nav:
   - Developing:
       - architecture.md
       - testing.md
+      - extending.md
