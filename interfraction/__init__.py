@@ -1,3 +1,3 @@
 """Adaptive radiotherapy: daily CBCT in; contours, synthetic CT and QA out."""
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
