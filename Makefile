@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# One thread to a process. Each service imports torch or Prefect, which must not be compiled again every time.
+QUICKLY := env -u PYTHONDONTWRITEBYTECODE OMP_NUM_THREADS=1
+PYTEST := $(QUICKLY) $(BIN)/pytest --numprocesses 2 --dist loadgroup --no-loadscope-reorder
 
-.PHONY: setup demo test lint lock
+.PHONY: setup demo test test-slow lint docs benchmarks-start lock
 
 setup: .venv/installed
 
@@ -14,13 +17,22 @@ demo: setup
 	$(BIN)/interfraction demo
 
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+test-slow: setup
+	$(PYTEST) -m slow
 
 lint: setup
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup
+	$(BIN)/mkdocs build --strict
+
+benchmarks-start: setup
+	$(QUICKLY) $(BIN)/python -m benchmarks.start
 
 # Resolves everything afresh except torch, whose CUDA packages differ by platform and are pinned by torch itself.
 lock:

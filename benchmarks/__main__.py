@@ -139,4 +139,5 @@ def main():
             )
 
 
-main()
+if __name__ == "__main__":
+    main()

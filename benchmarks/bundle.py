@@ -26,6 +26,8 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="keep each day's contours here")
     options = parser.parse_args()
     engine, protocols = engine_of("deformable", [options.bundle], pick_device()), list(load_protocols().values())
+    if not engine.segmenter:
+        parser.error("the bundle is not a site's segmentation network")
     groups = {
         "Generated patients": sorted(options.unseen.glob("*/fx*")) if options.unseen else [],
         "Simulated days of real CTs": list(

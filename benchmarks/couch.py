@@ -10,6 +10,7 @@ from statistics import median
 import psutil
 import torch
 
+from benchmarks.endurance import phantom
 from interfraction.clinic.erase import erase_patient
 from interfraction.db.models import PatientModel, State
 from interfraction.formats.folders import Folder
@@ -17,7 +18,9 @@ from interfraction.pipeline import stages
 from interfraction.pipeline.engines import engine_of
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.protocols import load_protocols
+from tests.kit.objects import Case
 from tests.kit.programs import eventually, run
+from tests.kit.stand_ins import patient_bundle
 
 
 def engine_seconds(day, bundle, device, repeats):
@@ -73,3 +76,8 @@ def through_the_service(service, day, bundle):
         (scan,) = eventually(finished, 600)
     assert "personal" in scan["engine"]
     return datetime.fromisoformat(scan["contoured_at"]).timestamp() - sent, time.time() - sent, peak[0], scan
+
+
+def trial(folder):
+    day = phantom(folder / "course", case := Case())
+    engine_seconds(day, patient_bundle(folder / "bundle", case.ct, case.rs), torch.device("cpu"), repeats=1)

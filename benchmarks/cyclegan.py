@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from scipy import ndimage
 
+from benchmarks.endurance import phantom
 from interfraction.formats.dicom.files import read_file
 from interfraction.formats.dicom.rtstruct import read_rtstruct
 from interfraction.formats.folders import Folder
@@ -22,6 +23,7 @@ from interfraction.pipeline.plan import prepare_plan
 from interfraction.protocols import load_protocols
 from interfraction.qa.image_quality import Edges, image_metrics
 from tests.kit.reference import unpacked
+from tests.kit.stand_ins import cyclegan_bundle
 
 CPU = torch.device("cpu")
 
@@ -37,7 +39,7 @@ def generated(day, synthesiser):
     scores = [value for image in images for value in vars(image_metrics(image, truth, body)).values()]
     # Along the normals of each organ's true surface, wherever the CBCT shows an edge there.
     shifts, visible = {}, Edges.of(hu, grid, seen, 5, 10**8).points_mm
-    is_edge = torch.zeros(grid.shape, dtype=bool)
+    is_edge = torch.zeros(grid.shape, dtype=torch.bool)
     is_edge[*torch.as_tensor(np.rint(grid.to_index(visible.T))).long().T.flip(0)] = True
     for organ in read_rtstruct(read_file(day / "truth.dcm")).structures.contoured:
         mask = mask_of(organ, grid).on(grid)
@@ -52,6 +54,7 @@ def real(day, engine):
     plan = prepare_plan(folder.series(), folder.rtstruct(), load_protocols().values(), CPU)
     aligned = stages.align(plan, Folder.read(day / "cbct").series(), engine=engine)
     synthetic, preprocessed = stages.synthesise(aligned), aligned.preprocessed
+    assert synthetic.learnt
     planned, body = (
         regrid(stages.plan_guided_ct(aligned), preprocessed.grid, CPU),
         preprocessed.body & (preprocessed.depth_mm > 12),
@@ -76,6 +79,8 @@ def main() -> None:
     parser.add_argument("--unseen", type=Path, required=True, help="the output of `simulate`, with another seed")
     options = parser.parse_args()
     engine = engine_of("deformable", [options.bundle], CPU)
+    if not engine.synthesiser:
+        parser.error("the bundle is not a cycleGAN")
     days = sorted(options.unseen.glob("*/fx*"))
     scores, shifts, seconds = zip(*(generated(day, engine.synthesiser) for day in days), strict=True)
     print(f"{len(days)} simulated scans, {np.median(seconds):.2f} s each. MAE, PSNR and SSIM against the true CT:")
@@ -88,6 +93,11 @@ def main() -> None:
     )
     if engine.synthesiser.site == "pancreas" and (day := unpacked("pancreas/fx1")):
         real(day, engine)
+
+
+def trial(folder):
+    engine = engine_of("deformable", [cyclegan_bundle(folder / "bundle")], CPU)
+    real(phantom(folder), engine)
 
 
 if __name__ == "__main__":

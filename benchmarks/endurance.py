@@ -7,6 +7,7 @@ import numpy as np
 from pydicom.uid import generate_uid
 
 from interfraction.formats.dicom.files import find_files, read_file
+from tests.kit.clinic import Service
 from tests.kit.objects import Case, cbct_series, rtdose, rtplan, under_new_uids, write
 
 
@@ -23,7 +24,7 @@ def memory_over(service, day, fractions, every=20):
             service.receive(_another(planned, patient_id))
         today = under_new_uids(slices, PatientID=patient_id)
         for image in today:
-            image.AcquisitionDate = f"{np.datetime64('today') - 19 + count % every}".replace("-", "")
+            image.AcquisitionDate = f"{np.datetime64('today') - every + 1 + count % every}".replace("-", "")
             image.PixelData = bytes([count % 251]) + image.PixelData[1:]
         service.receive(today)
         service.finished(today[0].SeriesInstanceUID)
@@ -42,8 +43,14 @@ def _another(objects, patient_id):
     return copies
 
 
-def phantom(folder):
+def phantom(folder, case=None):
     """A course of 80 x 80 x 40 voxels, with a dose."""
-    case = Case()
+    case = case or Case()
     write([*case.plan_objects, plan := rtplan(case.rs), rtdose(case.ct, plan, size=2.5)], folder / "plan")
     return write(cbct_series(case.ct, shared_frame=False), folder / "day/cbct").parent
+
+
+def trial(folder):
+    with Service(folder / "home", "node.quiet_seconds = 1") as service:
+        ((count, sizes),) = memory_over(service, phantom(folder / "course"), fractions=1, every=1)
+    assert (count, sizes["worker"] > 0) == (1, True)

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 from scipy.optimize import lsq_linear
 
+from benchmarks.endurance import phantom
 from interfraction.formats.folders import Folder
 from interfraction.imaging.body import body_of
 from interfraction.imaging.deformation import Deformation
@@ -24,6 +25,8 @@ from interfraction.segmentation import confidence
 from interfraction.simulation.canvas import Anatomy, smooth_noise
 from interfraction.simulation.days import FILLING_SPREADS, another_day, random_day, with_gas, with_other_contents
 from interfraction.simulation.scanners import Imager, inside_field_of_view, scan_cbct
+from tests.kit.objects import Case
+from tests.kit.stand_ins import patient_bundle
 
 CPU = torch.device("cpu")
 KINDS = ("ordinary", "extreme filling", "ordinary", "displaced", "poor image", "displaced and poor")
@@ -127,6 +130,11 @@ def main() -> None:
         rows = pd.DataFrame(rows_of(plan_dir, bundle, options.days, options.seed))
         rows.to_csv(options.table, mode="a", header=not options.table.exists(), index=False)
     report(pd.read_csv(options.table), options.fit)
+
+
+def trial(folder):
+    plan = phantom(folder, case := Case()).parent / "plan"
+    report(pd.DataFrame(rows_of(plan, patient_bundle(folder / "bundle", case.ct, case.rs), days=1, seed=0)), fit=True)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from statistics import median
 import numpy as np
 import torch
 
+from benchmarks.endurance import phantom
 from interfraction.imaging.device import pick_device
 from interfraction.pipeline.engines import Engine, engine_of
 from interfraction.pipeline.stages import PLAN_ONLY
@@ -74,6 +75,10 @@ def main() -> None:
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
     if device.type == "cuda":
         print(f"Peak GPU memory on {torch.cuda.get_device_name()}: {torch.cuda.max_memory_allocated() / 1e9:.2f} GB")
+
+
+def trial(folder):
+    assert len(time_steps(phantom(folder), folder / "out", pick_device())) == len(STEPS)
 
 
 if __name__ == "__main__":

@@ -4,18 +4,21 @@ import random
 import time
 from datetime import datetime, timedelta
 from statistics import median
+from typing import Any
 
 from playwright.sync_api import sync_playwright
 from sqlalchemy import insert
 
+from benchmarks.endurance import phantom
 from interfraction.db.columns import Base, now
+from tests.kit.clinic import Dashboard
 from tests.kit.programs import program
 from tests.kit.rows import all_rows
 
 PATIENTS, FRACTIONS, ON_TREATMENT = 1000, 30, 40
 
 
-def crowd(clinic):
+def crowd(clinic, patients=PATIENTS):
     """Copies the rows of one finished scan. The copies have no images or contours, and one in five is reviewed."""
     model, chance = all_rows(clinic), random.Random(0)
     result = model["results"][-1]
@@ -30,15 +33,15 @@ def crowd(clinic):
         )
         return row["id"]
 
-    for number in range(PATIENTS):
+    for number in range(patients):
         patient = add(
             "patients", dicom_id=f"SIM-{number:04}", name=f"Simulated^{number}", audit_key=None, reconcile_at=None
         )
         plan = add("plans", course_id=(course := add("courses", patient_id=patient)))
-        ago = timedelta(0 if number >= PATIENTS - ON_TREATMENT else 20 + PATIENTS - number)
+        ago = timedelta(0 if number >= patients - ON_TREATMENT else 20 + patients - number)
         for day in range(1, FRACTIONS + 1):
             back = ago + timedelta(FRACTIONS - day, minutes=number % 40)
-            when = {
+            when: dict[str, Any] = {
                 "acquired_at": datetime.now() - back,
                 "received_at": now() - back,
                 "station": f"LINAC{number % 4 + 1}",
@@ -84,7 +87,7 @@ def time_pages(link, scan_id, patient, repeats):
         "Patient": (f"/patient?patient={patient}", [".js-plotly-plot .point", ""]),
         "Fraction": (f"/fraction?scan={scan_id}", ["output", "Slice"]),
         "QA": ("/agreement", [".st-key-bland-altman-cc .point", ""]),
-        "Models": ("/models", ["h2", "Personal models"]),
+        "Models": ("/models", ["h2", "Patient-specific models"]),
         "System": ("/system", [".facts", "Nothing has been exported"]),
         "Audit": ("/audit", ["td", "Viewed"]),
     }
@@ -145,3 +148,12 @@ SCROLL = """async (root) => {
   }
   return slowest / 1000;
 }"""
+
+
+def trial(folder):
+    site, day = Dashboard(folder / "home"), phantom(folder)
+    site.take_files(day.parent / "plan", day / "cbct")
+    site.work()
+    scan_id, patient = crowd(site, patients=3)
+    with site:
+        list(time_pages(site.link, scan_id, patient, repeats=1))

@@ -24,18 +24,19 @@ def timed(work: Callable[[], torch.Tensor], repeats: int) -> float:
     return median(seconds[1:])
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--preset", choices=list(PRESETS["unet"]), default="paper")
     parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
-    device, recipe = pick_device(options.device), PRESETS["unet"]["paper"].organs
+    options = parser.parse_args(arguments)
+    device, recipe = pick_device(options.device), PRESETS["unet"][options.preset].organs
     network = recipe.design.build(3).to(device)
     hu = torch.randn(recipe.design.shape, device=device)
     print(f"{device.type}, {fast_type(device)}, {sum(p.numel() for p in network.parameters()):,} parameters")
     runner = Runner(recipe.design, 3, network.state_dict(), device)
-    plain = recipe.design.build(3).to(device, memory_format=torch.contiguous_format).eval()
-    plain.load_state_dict(network.state_dict())
+    plain = recipe.design.build(3).to(device, memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    plain.eval().load_state_dict(network.state_dict())
 
     @torch.no_grad()
     def eager() -> torch.Tensor:
@@ -58,6 +59,10 @@ def main() -> None:
 
     print(f"A training step with a batch of {recipe.batch}: {timed(step, 1):.2f} s")
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.1f} GB")
+
+
+def trial(_):
+    main(["--preset", "tiny", "--repeats", "1"])
 
 
 if __name__ == "__main__":
