@@ -25,7 +25,7 @@ from tests.kit.objects import Case, cbct_series, ct_series
 from tests.kit.programs import eventually, is_listening
 
 VICTIMS = ("node", "worker", "prefect")
-SCANS_A_COURSE = 5
+SCANS_A_COURSE, FEWEST_SCANS = 5, 3
 
 
 class Linac(threading.Thread):
@@ -46,7 +46,7 @@ class Linac(threading.Thread):
             scan = cbct_series(case.ct, day=f"{date(2026, 3, 9) + timedelta(number % SCANS_A_COURSE):%Y%m%d}")
             self._send(self.chance.sample(scan, len(scan)))
             self.scans[scan[0].SeriesInstanceUID] = len(scan)
-            if self.stopping.wait(self.chance.uniform(0, self.pause_seconds)):
+            if self.stopping.wait(self.chance.uniform(0, self.pause_seconds)) and len(self.scans) >= FEWEST_SCANS:
                 return
 
     def _send(self, objects: list[pydicom.Dataset]) -> None:
@@ -77,21 +77,17 @@ def torment(service: Service, kills: int, seed: int, gap_seconds: float) -> Coun
     return killed
 
 
-def run(home: Path, kills: int, seed: int, gap_seconds: float = 7.0) -> dict[str, int]:
-    """Returns counts, of which `lost`, `doubled` and `unfinished` must be zero."""
-    service = Service(home)
-    try:
-        linac = Linac(service, seed, gap_seconds)
-        linac.start()
-        killed = torment(service, kills, seed, gap_seconds)
-        finished_meanwhile, ended_at = service.states().count("done"), time.monotonic()
-        linac.stopping.set()
-        linac.join()
-        with suppress(AssertionError):
-            eventually(lambda: not waiting(service.home) and service.states() == ["done"] * len(linac.scans), 300)
-        seconds = round(time.monotonic() - ended_at)
-    finally:
-        service.stop()
+def run(service: Service, kills: int, seed: int, gap_seconds: float = 7.0) -> dict[str, int]:
+    """Returns counts, of which `lost`, `doubled` and `unfinished` must be zero. The service must have no patient."""
+    home, linac = service.home.path, Linac(service, seed, gap_seconds)
+    linac.start()
+    killed = torment(service, kills, seed, gap_seconds)
+    finished_meanwhile, ended_at = service.states().count("done"), time.monotonic()
+    linac.stopping.set()
+    linac.join()
+    with suppress(AssertionError):
+        eventually(lambda: not waiting(service.home) and service.states() == ["done"] * len(linac.scans), 300)
+    seconds = round(time.monotonic() - ended_at)
     kept = {item.SOPInstanceUID: item.get("PixelData") for item in map(pydicom.dcmread, home.glob("archive/*/*.dcm"))}
     with service.database.read() as session:
         scans = views.all_scans(session)
@@ -126,8 +122,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--home", type=Path, help="keep the data and logs here")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        counts = run(options.home or Path(scratch), options.kills, options.seed)
+    with tempfile.TemporaryDirectory() as scratch, Service(options.home or Path(scratch)) as service:
+        counts = run(service, options.kills, options.seed)
     print("\n".join(f"{name}: {count}" for name, count in counts.items()))
     raise SystemExit(any(counts[name] for name in ("lost", "doubled", "unfinished")))
 

@@ -116,7 +116,7 @@ def main() -> None:
                 clinic.take_files(path)
             else:
                 talk(clinic.port, store_request(original, content))
-                clinic.go_quiet()
+                clinic.go_quiet(only_pending=True)
             talk(clinic.port, mutated(store_request(original, original), chance, first=0))
             path.write_bytes(originals[path][0])
             assert not faults.seen, faults.seen[0]

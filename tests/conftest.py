@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -62,6 +63,26 @@ def reference():
     return lambda name: unpacked(name) or pytest.skip("the reference data is absent; see docs/testing.md")
 
 
-def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that the processes finish together."""
-    items.sort(key=lambda item: item.path.parent.name != "service")
+@pytest.fixture
+def no_deformation(monkeypatch):
+    """In this process the default method stops at the rigid alignment, which is right for an unchanged phantom."""
+    from interfraction.pipeline.engines.deformable import DeformableEngine
+
+    monkeypatch.setattr(DeformableEngine, "register", lambda _, inputs: inputs.start)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """One process runs each file, and one the tests of the shared service. The slowest go first, to end together."""
+
+    def group(item):
+        return "_service" if "service" in item.fixturenames else f"{item.path.parent.name}.{item.path.stem}"
+
+    items.sort(key=lambda item: (item.path.parent.name != "service", group(item)))
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        item.add_marker(pytest.mark.xdist_group(group(item)))
+
+
+def pytest_collection_finish():
+    """The imported libraries are millions of objects, which every full garbage collection would walk again."""
+    gc.freeze()

@@ -11,9 +11,12 @@ from interfraction.errors import InputError, ServiceError
 from interfraction.heartbeat import sole_user
 from interfraction.settings import Home
 from tests.kit.clinic import Clinic
-from tests.kit.objects import Case, ct_series, encoded
+from tests.kit.coarse import Case, ct_series
+from tests.kit.objects import encoded
 from tests.kit.programs import assert_refused, interfraction
 from tests.kit.rows import all_rows, treat
+
+pytestmark = pytest.mark.usefixtures("no_deformation")
 
 
 def stored(home):

@@ -17,6 +17,7 @@ from interfraction.clinic.worklist import Priority, View, worklist
 from interfraction.db.models import Choice
 from interfraction.errors import InputError
 from interfraction.imaging.brush import brushed
+from tests.kit import coarse
 from tests.kit.objects import HEIGHTS, Case, cbct_series, ct_series, record, rtplan, rtstruct
 from tests.kit.phantom import circle, organ_contours, phantom_hu
 from tests.kit.programs import assert_refused, interfraction
@@ -47,6 +48,7 @@ def test_a_stroke_changes_what_lies_under_it_and_nothing_else(path, radius_mm, e
     assert (inside == np.where(from_stroke < 0, not erase, from_organ < 0))[clear].all()
 
 
+@pytest.mark.usefixtures("no_deformation")
 def test_an_edit_voids_the_approval_and_a_stale_or_stray_one_is_refused(clinic):
     case = Case()
     clinic.take(*case.plan_objects, *case.cbct)
@@ -106,15 +108,16 @@ def test_a_systematic_change_is_found_whatever_order_the_days_come_in(clinic):
     assert listed(clinic) == [("PHANTOM-1", Priority.ACTION)]
 
 
+@pytest.mark.usefixtures("no_deformation")
 def test_held_and_missing_scans_rank_above_good_ones(clinic):
     for patient_id, days_ago in (("GOOD", None), ("UNSCANNED", 0), ("STALLED", 5)):
-        case = Case(ct_series(PatientID=patient_id, PatientName=f"{patient_id}^100%"))
+        case = coarse.Case(coarse.ct_series(PatientID=patient_id, PatientName=f"{patient_id}^100%"))
         clinic.take(*case.plan_objects, plan := rtplan(case.rs))
         if days_ago is None:
             clinic.take(*case.cbct)
         else:
             clinic.take(record(plan, f"{date.today() - timedelta(days_ago):%Y%m%d}", 3))
-    clinic.take(*cbct_series(ct_series(PatientID="PLANLESS")))
+    clinic.take(*coarse.cbct_series(coarse.ct_series(PatientID="PLANLESS")))
     assert listed(clinic, "good 100%") == [("GOOD", Priority.UNDER_WAY)]
     clinic.work()
     assert listed(clinic) == [

@@ -21,11 +21,11 @@ from interfraction.formats.dicom.files import read_file
 from interfraction.formats.dicom.rtdose import read_rtdose
 from interfraction.pipeline import dose_engines
 from interfraction.protocols import load_protocols
+from tests.kit import coarse
 from tests.kit.clinic import Clinic
 from tests.kit.objects import (
     HEIGHTS,
     POSITIONS,
-    Case,
     beam,
     cbct_series,
     ct_series,
@@ -52,13 +52,13 @@ def planned(clinic, *beams, position="HFS", fractions=20, ct=None, names=None, w
     return ct, plan
 
 
-def scanned(ct, day, shift_mm=(0, 0, 0), anatomy=phantom_hu, **options):
+def scanned(ct, day, shift_mm=(0, 0, 0), anatomy=phantom_hu, series=cbct_series, **options):
     """The patient lies `shift_mm` from their planned place. A mark in the air makes each day's pixels its own."""
 
     def today(points):
         return anatomy(points - shift_mm) + day * (np.hypot(points[..., 0], points[..., 1]) > 160)
 
-    return cbct_series(ct, day=f"202603{day:02}", anatomy=today, **options)
+    return series(ct, day=f"202603{day:02}", anatomy=today, **options)
 
 
 def judged(clinic, place=-1, protocol=PELVIS):
@@ -91,7 +91,8 @@ def test_a_known_shift_in_a_known_gradient_gives_the_analytic_dose(clinic, posit
 
 def test_twenty_unchanged_fractions_add_up_to_the_plan(clinic, tmp_path):
     ct, plan = planned(clinic, beam(1, 0))
-    clinic.take(*(image for day in np.random.default_rng(0).permutation(20) for image in scanned(ct, 3 + day)))
+    days = 3 + np.random.default_rng(0).permutation(20)
+    clinic.take(*(image for day in days for image in scanned(ct, day, series=coarse.cbct_series)))
     scans, kept = clinic.work(), judged(clinic)[0]
     assert ([scan["findings"] for scan in scans], kept.delivered, kept.scanned) == ([[]] * 20, 20, 20)
     for organ in kept.organs.values():
@@ -179,10 +180,11 @@ def test_beams_come_from_where_iec_61217_says(made, position, first_source):
     assert path.offsets_mm[:, 1].mean() > 500 or len(path.weights) == 1
 
 
+@pytest.mark.usefixtures("no_deformation")
 def test_protons_and_unusable_doses_get_contours_and_a_reason(clinic):
     ct, _ = planned(clinic, beam(1, 90, radiation="PROTON"), ct=ct_series(PatientID="PROTONS"))
-    clinic.take(*scanned(ct, 9))
-    case = Case()
+    clinic.take(*scanned(ct, 9, series=coarse.cbct_series))
+    case = coarse.Case()
     relative = rtdose(case.ct, plan := rtplan(case.rs))
     relative.DoseUnits = "RELATIVE"
     clinic.take(*case.plan_objects, plan, relative, *case.cbct)
@@ -233,12 +235,13 @@ class Hotter(DoseEngine):
 """
 
 
+@pytest.mark.usefixtures("no_deformation")
 def test_a_dose_method_is_one_file_and_choosing_it_calculates_a_course_again(clinic, tmp_path, monkeypatch):
     (tmp_path / "hotter.py").write_text(HOTTER)
     monkeypatch.setattr(dose_engines, "__path__", [*dose_engines.__path__, str(tmp_path)])
     monkeypatch.setattr(dose_engines.__spec__, "submodule_search_locations", dose_engines.__path__)
     ct, _ = planned(clinic)
-    clinic.take(*scanned(ct, 9))
+    clinic.take(*scanned(ct, 9, series=coarse.cbct_series))
     clinic.work()
     before = judged(clinic)[0].organs["Bladder"]
     clinic = Clinic(clinic.home.path, 'dose_engine = "hotter"')

@@ -20,12 +20,16 @@ from interfraction.formats.dicom.files import read_file
 from interfraction.formats.dicom.rtstruct import read_rtstruct
 from interfraction.formats.folders import Folder
 from interfraction.qa.metrics import volume_and_centroid
+from tests.kit import objects
 from tests.kit.certificates import authority, tls_settings
 from tests.kit.clinic import Clinic
-from tests.kit.objects import HEIGHTS, Case, cbct_series, ct_series, rtstruct, write
+from tests.kit.coarse import HEIGHTS, Case, ct_series
+from tests.kit.objects import rtstruct, write
 from tests.kit.orthanc import Orthanc
 from tests.kit.phantom import CENTROIDS_MM, organ_contours
 from tests.kit.programs import assert_refused, dciodvfy_errors, eventually, interfraction, run
+
+pytestmark = pytest.mark.usefixtures("no_deformation")
 
 
 @pytest.fixture(autouse=True)
@@ -39,8 +43,8 @@ def contoured(path, settings="", case=None):
     return clinic, clinic.work()[0]["scan"]
 
 
-def structure_sets(objects):
-    return [item for item in objects if item.Modality == "RTSTRUCT"]
+def structure_sets(datasets):
+    return [item for item in datasets if item.Modality == "RTSTRUCT"]
 
 
 def delivered(clinic):
@@ -131,8 +135,8 @@ SCANS = {
 
 @pytest.mark.parametrize("name", SCANS)
 def test_every_format_holds_the_same_organs(tmp_path, name):
-    ct, out = ct_series(), tmp_path / "out"
-    clinic, scan = contoured(tmp_path / "home", case=Case(ct, cbct=cbct_series(ct, **SCANS[name])))
+    ct, out = objects.ct_series(), tmp_path / "out"
+    clinic, scan = contoured(tmp_path / "home", case=Case(ct, cbct=objects.cbct_series(ct, **SCANS[name])))
     approve(clinic.database, scan, "Physicist")
     export_folder(clinic.database, scan, out, ["dicom", "seg", "nifti"], "Physicist")
     kinds = {

@@ -10,9 +10,12 @@ from interfraction.clinic.contouring.run import FractionRun
 from interfraction.clinic.dose_tracking.run import track_dose
 from interfraction.db import JobKind, jobs
 from interfraction.errors import ServiceError
-from tests.kit.objects import Case, cbct_series, rtdose, rtplan
+from tests.kit.coarse import Case, cbct_series
+from tests.kit.objects import rtdose, rtplan
 from tests.kit.programs import eventually
 from tests.kit.rows import all_rows
+
+pytestmark = pytest.mark.usefixtures("no_deformation")
 
 
 @pytest.fixture

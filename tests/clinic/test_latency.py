@@ -12,8 +12,10 @@ from interfraction.clinic.linking.reconciling import reconcile
 from interfraction.db import JobKind, jobs
 from interfraction.db.columns import now
 from interfraction.pipeline import stages
-from tests.kit.objects import Case, cbct_series, ct_series
+from tests.kit.coarse import Case, cbct_series, ct_series
 from tests.kit.rows import all_rows
+
+pytestmark = pytest.mark.usefixtures("no_deformation")
 
 
 def after_a_pause(node, objects):
@@ -35,13 +37,13 @@ def test_a_scan_that_looks_whole_starts_at_a_pause_and_a_late_slice_leaves_no_tr
     case = Case()
     node.take(*case.plan_objects)
     assert expected_plan(node.database, None)[1].structure_set
-    assert after_a_pause(node, case.cbct[:20]) == ["receiving"]  # too short
-    assert after_a_pause(node, case.cbct[21:38]) == ["receiving"]  # with a hole
-    assert after_a_pause(node, case.cbct[20:21]) == ["queued"]
+    assert after_a_pause(node, case.cbct[:10]) == ["receiving"]  # too short
+    assert after_a_pause(node, case.cbct[11:19]) == ["receiving"]  # with a hole
+    assert after_a_pause(node, case.cbct[10:11]) == ["queued"]
     run = begun(node, 2)
     (scan,) = node.status()
     assert (scan["state"], scan["sct"], len(scan["organs"]), bool(scan["contoured_at"])) == ("running", None, 3, True)
-    assert after_a_pause(node, case.cbct[38:]) == ["queued"]
+    assert after_a_pause(node, case.cbct[19:]) == ["queued"]
     assert not run.attempt("synthesise")
     assert (all_rows(node)["results"], list(node.home.results.iterdir())) == ([], [])
     (scan,) = node.work()

@@ -9,22 +9,13 @@ from interfraction.clinic.review.resolving import resolve
 from interfraction.clinic.trends import days_of
 from interfraction.db import views
 from interfraction.db.models import Course, Plan
-from tests.kit.objects import (
-    FAR_AWAY,
-    HEIGHTS,
-    Case,
-    cbct_series,
-    ct_series,
-    reference,
-    reg,
-    rtplan,
-    rtstruct,
-    under_new_uids,
-    write,
-)
+from tests.kit.coarse import HEIGHTS, Case, cbct_series, ct_series
+from tests.kit.objects import FAR_AWAY, reference, reg, rtplan, rtstruct, under_new_uids, write
 from tests.kit.phantom import VOLUMES_CC, organ_contours, phantom_hu
 from tests.kit.programs import storescu
 from tests.kit.rows import reviewed_organs
+
+pytestmark = pytest.mark.usefixtures("no_deformation")
 
 
 def plans_of(clinic):
@@ -40,7 +31,7 @@ def unlinked(ct, **options):
 def test_any_order_of_arrival_ends_the_same(clinic, seed):
     ct = ct_series()
     rs, cbct = rtstruct(ct), unlinked(ct, to_phantom=FAR_AWAY)
-    contents = [ct[:15], ct[15:], [rs], [rtplan(rs)], cbct[::2], cbct[1::2], [reg(ct, cbct, FAR_AWAY)]]
+    contents = [ct[:8], ct[8:], [rs], [rtplan(rs)], cbct[::2], cbct[1::2], [reg(ct, cbct, FAR_AWAY)]]
     for content in random.Random(seed).sample(contents, len(contents)):
         clinic.take(*content)
     (scan,) = clinic.work()
@@ -58,7 +49,7 @@ def test_a_scan_with_no_plan_is_held_and_runs_when_the_plan_comes(clinic):
 def test_the_end_of_an_association_is_not_the_end_of_a_series(node, tmp_path):
     case = Case()
     node.take(*case.plan_objects)
-    storescu(node.port, write(case.cbct[:20], tmp_path / "half"))
+    storescu(node.port, write(case.cbct[:10], tmp_path / "half"))
     node.catalogue()
     assert node.states() == ["receiving"]
     node.go_quiet()

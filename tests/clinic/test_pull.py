@@ -11,9 +11,12 @@ from interfraction.clinic.intake.pulling import node_listening, pull_on_treatmen
 from interfraction.errors import InputError, PeerError
 from interfraction.formats.dicom.header import KINDS
 from tests.kit.clinic import Clinic
-from tests.kit.objects import Case, cbct_series, ct_series, record, rtplan
+from tests.kit.coarse import Case, cbct_series, ct_series
+from tests.kit.objects import record, rtplan
 from tests.kit.orthanc import Orthanc
 from tests.kit.programs import assert_refused, free_port, interfraction
+
+pytestmark = pytest.mark.usefixtures("no_deformation")
 
 
 @pytest.fixture
@@ -77,9 +80,9 @@ def test_a_partial_delivery_is_tried_again_and_never_contoured_as_whole(archive)
         archive.know_node(port)
         with archive:
             archive.upload(*case.cbct)
-            assert "1 of the 40 objects" in pull_on_treatment(clinic.database, "aria").problems[0]
+            assert "1 of the 20 objects" in pull_on_treatment(clinic.database, "aria").problems[0]
             (scan,) = clinic.work()
-            assert (scan["state"], "1 of the 40 slices that the archive lists" in scan["reason"]) == ("held", True)
+            assert (scan["state"], "1 of the 20 slices that the archive lists" in scan["reason"]) == ("held", True)
             assert "did not come" in interfraction("status", "--home", clinic.home.path).stdout
             assert pull_on_treatment(clinic.database, "aria").objects == 1
     with clinic.database.read() as session:

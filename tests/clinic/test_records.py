@@ -6,7 +6,8 @@ from interfraction.clinic.linking.fractions import course_numbers
 from interfraction.clinic.status import fraction_label
 from interfraction.db import views
 from interfraction.formats.dicom.rtrecord import TreatmentRecord
-from tests.kit.objects import Case, cbct_series, record, reference, rtplan
+from tests.kit.coarse import Case, cbct_series
+from tests.kit.objects import record, reference, rtplan
 from tests.kit.programs import interfraction
 
 

@@ -11,10 +11,13 @@ from interfraction.clinic.review.reviewing import approve, remark_on, versions_o
 from interfraction.db import views
 from interfraction.errors import InputError
 from interfraction.protocols import load_protocols
-from tests.kit.objects import HEIGHTS, Case, cbct_series, contour, ct_series, reg, rtstruct, under_new_uids
+from tests.kit.coarse import HEIGHTS, Case, cbct_series, ct_series
+from tests.kit.objects import contour, reg, rtstruct, under_new_uids
 from tests.kit.phantom import organ_contours, phantom_hu
 from tests.kit.programs import assert_refused, interfraction
 from tests.kit.rows import reviewed_organs
+
+pytestmark = pytest.mark.usefixtures("no_deformation")
 
 
 def remarks(clinic):
@@ -103,7 +106,7 @@ def test_a_person_vouches_for_a_new_linac_and_a_changed_name(clinic):
 def test_a_series_corrected_and_sent_again_replaces_the_first(clinic):
     case = Case()
     wrong = under_new_uids(case.cbct, SeriesInstanceUID=case.cbct[0].SeriesInstanceUID, PatientName="Mis^Spelt")
-    wrong[20].PixelData = wrong[3].PixelData
+    wrong[10].PixelData = wrong[3].PixelData
     clinic.take(*case.plan_objects, *wrong)
     clinic.take(*case.cbct)
     (held,) = clinic.work()

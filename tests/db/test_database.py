@@ -9,9 +9,12 @@ from interfraction.db import Database
 from interfraction.db.columns import Base
 from interfraction.db.file_store import deposit
 from interfraction.errors import ServiceError
-from tests.kit.objects import ct_series, encoded
+from tests.kit.coarse import ct_series
+from tests.kit.objects import encoded
 from tests.kit.programs import assert_refused, interfraction
 from tests.kit.rows import all_rows, treat
+
+pytestmark = pytest.mark.usefixtures("no_deformation")
 
 
 def test_the_migrations_build_the_tables_of_the_models(new_clinic):

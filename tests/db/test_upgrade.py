@@ -115,6 +115,7 @@ def test_the_released_bundle_still_contours(released):
     assert report["organs"]["Bladder"]["volume_cc"] == pytest.approx(VOLUMES_CC["Bladder"], rel=0.03)
 
 
+@pytest.mark.usefixtures("no_deformation")
 def test_pending_work_review_marks_and_remedies_survive_the_upgrade(new_clinic):
     clinic = new_clinic("home")
     for patient_id in "AB":

@@ -24,7 +24,8 @@ from interfraction.formats.dicom import files, slices
 from interfraction.formats.dicom import rtstruct as structure_sets
 from tests.kit.certificates import authority, tls_settings
 from tests.kit.clinic import Clinic
-from tests.kit.objects import Case, ct_series, encoded, write
+from tests.kit.coarse import Case, ct_series
+from tests.kit.objects import encoded, write
 from tests.kit.programs import assert_refused, eventually, interfraction, storescu
 
 (SLICE,) = ct_series(heights=[0])
@@ -158,10 +159,10 @@ def test_a_deflated_object_is_measured_before_it_is_inflated():
 
 @pytest.mark.parametrize(
     ("module", "limit", "words"),
-    [(slices, "MOST_SLICES", "the limit is 30"), (structure_sets, "MOST_POINTS", "30 contour")],
+    [(slices, "MOST_SLICES", "the limit is 15"), (structure_sets, "MOST_POINTS", "15 contour")],
 )
 def test_too_many_slices_or_points_are_refused_by_name(clinic, monkeypatch, module, limit, words):
-    monkeypatch.setattr(module, limit, 30)
+    monkeypatch.setattr(module, limit, 15)
     case = Case()
     clinic.take(*case.plan_objects, *case.cbct)
     assert clinic.states()[-1] == "held"

@@ -7,7 +7,8 @@ from interfraction.clinic.intake.pulling import note_listing
 from interfraction.clinic.lookup import find_patient, find_scan
 from interfraction.db import accuracy
 from interfraction.db.columns import Base
-from tests.kit.objects import Case, ct_series, record, rtdose, rtplan, rtstruct
+from tests.kit.coarse import Case, ct_series
+from tests.kit.objects import record, rtdose, rtplan, rtstruct
 
 
 def treat(clinic, **identity):

@@ -19,10 +19,12 @@ from interfraction.clinic.accounts import add_user, change_user
 from interfraction.clinic.review.reviewing import decide
 from interfraction.db.access_models import Access
 from interfraction.db.models import Choice
+from interfraction.errors import Remedy, with_remedy
 from interfraction.learning import candidates
 from tests.kit.browsing import PASSWORD, choose, paint, sign_in
 from tests.kit.clinic import Dashboard
-from tests.kit.objects import HEIGHTS, Case, ct_series, rtdose, rtplan, rtstruct
+from tests.kit.coarse import HEIGHTS, Case, ct_series
+from tests.kit.objects import rtdose, rtplan, rtstruct
 from tests.kit.phantom import organ_contours, sphere_contours
 from tests.kit.provider import Provider
 from tests.kit.rows import all_rows
@@ -155,7 +157,7 @@ def test_a_held_scan_is_resolved_and_its_name_remembered(site, page):
     assert send("HELD") == "held"
     sign_in(page, site.url, "reviewer")
     page.get_by_role("link", name="HELD").click()
-    expect(page.get_by_text("'Vescica'. Choose one on the scan's page.")).to_be_visible()
+    expect(page.get_by_text(with_remedy("'Vescica'.", Remedy.NAME_ORGAN, on_page=True))).to_be_visible()
     choose(page, "The plan's structure", "Vescica")
     choose(page, "is the organ", "Bladder")
     page.get_by_role("button", name="Run again").click()

@@ -5,8 +5,8 @@ from pathlib import Path
 from benchmarks import faults
 
 
-def test_sigkill_at_random_moments_loses_and_doubles_nothing(tmp_path):
-    counts = faults.run(tmp_path, kills=6, seed=1, gap_seconds=3)
+def test_sigkill_at_random_moments_loses_and_doubles_nothing(service):
+    counts = faults.run(service, kills=6, seed=1, gap_seconds=2)
     assert (counts["lost"], counts["doubled"], counts["unfinished"]) == (0, 0, 0)
     assert (counts["scans"] > 2, [counts[f"{name} kills"] for name in faults.VICTIMS]) == (True, [2, 2, 2])
 

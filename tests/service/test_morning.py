@@ -10,27 +10,21 @@ from interfraction.clinic.accounts import add_user
 from interfraction.db.access_models import Access
 from interfraction.formats.dicom.rtstruct import read_rtstruct
 from tests.kit.browsing import PASSWORD, choose, paint, sign_in
-from tests.kit.clinic import Service
 from tests.kit.objects import Case, cbct_series, ct_series
-from tests.kit.orthanc import Orthanc
 from tests.kit.phantom import phantom_hu
 from tests.kit.programs import eventually
 from tests.kit.rows import reviewed_organs
 
 
-def test_the_morning(page, tmp_path):
-    with Orthanc(tmp_path / "orthanc") as tps:
-        service = Service(tmp_path / "home", f"node.quiet_seconds = 1\n{tps.settings('tps')}")
-        try:
-            add_user(service.database, "test", "physicist", Access.ADMIN, PASSWORD)
-            for patient_id, radius in (("EMPTIED", 20), ("STEADY", 27)):
-                ct = ct_series(PatientID=patient_id)
-                case = Case(ct, cbct=cbct_series(ct, anatomy=partial(phantom_hu, bladder_radius=radius)))
-                service.receive(case.plan_objects + case.cbct)
-                service.finished(case.cbct[0].SeriesInstanceUID)
-            walk(page, service, tps)
-        finally:
-            service.stop()
+def test_the_morning(service, planning_system, page):
+    add_user(service.database, "test", "physicist", Access.ADMIN, PASSWORD)
+    for patient_id, radius in (("EMPTIED", 20), ("STEADY", 27)):
+        ct = ct_series(PatientID=patient_id)
+        case = Case(ct, cbct=cbct_series(ct, anatomy=partial(phantom_hu, bladder_radius=radius)))
+        service.receive(case.plan_objects + case.cbct)
+        service.finished(case.cbct[0].SeriesInstanceUID)
+    with planning_system:
+        walk(page, service, planning_system)
 
 
 def walk(page, service, tps):

@@ -4,19 +4,20 @@ import os
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx
 import numpy as np
-import psutil
 import yaml
 from sqlalchemy import make_url
 
+from interfraction.db import views
 from tests.kit.clinic import Clinic, link_from
-from tests.kit.objects import Case, cbct_series, ct_series, write
-from tests.kit.postgresql import postgresql
-from tests.kit.programs import COMMAND, eventually, free_port, program, storescu
+from tests.kit.coarse import HEIGHTS, Case, cbct_series, ct_series
+from tests.kit.objects import write
+from tests.kit.programs import COMMAND, eventually, free_port, interfraction, program, storescu
 from tests.kit.rows import all_rows
 
 ROOT = Path(__file__).parents[2]
@@ -37,9 +38,10 @@ def test_the_compose_file_is_valid_and_has_no_default_password():
     assert {name for name, item in services.items() if "ports" in item} == {"node", "dashboard"}
 
 
-def test_a_burst_from_four_senders_outlives_a_killed_worker(tmp_path):
+def test_a_burst_from_four_senders_outlives_a_killed_worker(tmp_path, new_postgresql_database):
     services = yaml.safe_load(composed(**GIVEN).stdout)["services"]
-    with postgresql() as new_database, ExitStack() as stack:
+    new_database = new_postgresql_database
+    with ExitStack() as stack:
         ours, prefects = new_database(), make_url(new_database()).set(drivername="postgresql+asyncpg")
         clinic, dashboard = Clinic(tmp_path / "home", f'database_url = "{ours}"'), free_port()
         # What the containers' network and volume would provide.
@@ -50,6 +52,7 @@ def test_a_burst_from_four_senders_outlives_a_killed_worker(tmp_path):
             **dict.fromkeys(("PREFECT__SERVER", "PREFECT__HOST", "NODE__HOST", "DASHBOARD__HOST"), "127.0.0.1"),
             "PREFECT__PORT": str(free_port()),
             "DASHBOARD__PORT": str(dashboard),
+            "NODE__QUIET_SECONDS": "1",
         }
         here = {f"INTERFRACTION_{name}": value for name, value in here.items()}
         running = {}
@@ -62,36 +65,48 @@ def test_a_burst_from_four_senders_outlives_a_killed_worker(tmp_path):
                 stack.enter_context(process)
                 stack.callback(process.kill)
                 running[process] = name
-        folders = [write(patient(number), tmp_path / str(number)) for number in range(4)]
+        courses = [patient(number) for number in range(4)]
+        early = [courses[0].pop() for _ in HEIGHTS]
+        folders = [write(objects, tmp_path / str(number)) for number, objects in enumerate(courses)]
         for process, name in running.items():
             link_from(process)
-            check = [*COMMAND, *services[name]["healthcheck"]["test"][2:]]
-            assert subprocess.run(check, env=environment, capture_output=True).returncode == 0
+            with patch.dict(os.environ, environment):
+                assert interfraction(*services[name]["healthcheck"]["test"][2:]).returncode == 0
         web = stack.enter_context(httpx.Client(base_url=f"http://127.0.0.1:{dashboard}", trust_env=False))
         assert web.get("/health").json()["worker"] == 2
 
+        # One scan comes before its plan, and a slice of it becomes a pipe, which holds the worker that reads it.
+        clinic.take(*early)
+        with clinic.database.read() as session:
+            trap = clinic.home.object_path(views.all_scans(session)[0].series.stack[0])
+        kept = trap.rename(tmp_path / "slice")
+        os.mkfifo(trap)
+        pipe = stack.enter_context(trap.open("r+b", buffering=0))
         with ThreadPoolExecutor(4) as senders:
             list(senders.map(lambda folder: storescu(clinic.port, folder), folders))
-        victim = psutil.Process(next(process.pid for process, name in running.items() if name == "worker"))
-
-        def stopped_at_work():
-            """Both workers have a scan, with the victim held still so that it cannot finish its own."""
-            victim.suspend()
-            states = clinic.states()
-            return (states.count("running") == 2 and states.count("done") > 3) or victim.resume()
-
-        eventually(stopped_at_work, seconds=180)
+        workers = [process for process, name in running.items() if name == "worker"]
+        (victim,) = eventually(lambda: [process for process in workers if has_open(process, pipe)], seconds=180)
+        assert [s["state"] for s in clinic.status() if s["series_uid"] == early[0].SeriesInstanceUID] == ["running"]
+        kept.replace(trap)
         victim.kill()
-        eventually(lambda: clinic.states() == ["done"] * 20, seconds=180)
+        eventually(lambda: clinic.states() == ["done"] * 8, seconds=180)
         rows = all_rows(clinic)
         assert sorted(row["scan_id"] for row in rows["results"]) == sorted(row["id"] for row in rows["scans"])
         assert {path.name for path in clinic.home.results.iterdir()} == {row["folder"] for row in rows["results"]}
         metrics = web.get("/metrics").text
-        assert ('interfraction_scans{state="done"} 20.0' in metrics, "BURST" in metrics) == (True, False)
+        assert ('interfraction_scans{state="done"} 8.0' in metrics, "BURST" in metrics) == (True, False)
+
+
+def has_open(process, file):
+    for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
+        with suppress(OSError):  # closed meanwhile
+            if descriptor.samefile(file.name):
+                return True
+    return False
 
 
 def patient(number):
     case = Case(ct_series(PatientID=f"BURST-{number}"))
-    shifts = ([[1, 0, 0, day / 10], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]] for day in range(5))
+    shifts = ([[1, 0, 0, day / 10], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]] for day in range(2))
     days = (cbct_series(case.ct, day=f"2026031{day}", to_phantom=np.array(shift)) for day, shift in enumerate(shifts))
     return [*case.plan_objects, *(image for day in days for image in day)]

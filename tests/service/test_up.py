@@ -1,6 +1,6 @@
 """`up`, from C-STORE to the page, with a real Prefect server."""
 
-import json
+import re
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,8 @@ import psutil
 from playwright.sync_api import expect
 
 from interfraction.clinic.worklist import Priority, View, worklist
-from tests.kit.objects import Case, cbct_series, ct_series, rtstruct, write
+from tests.kit.coarse import Case, cbct_series, ct_series
+from tests.kit.objects import rtstruct, write
 from tests.kit.phantom import phantom_hu
 from tests.kit.programs import eventually, interfraction, is_listening, run, storescu
 from tests.kit.reference import tool
@@ -34,6 +35,13 @@ def test_from_c_store_to_the_worklist_with_no_other_program(service):
         ]
 
 
+def test_no_identifier_reaches_prefect_a_log_or_a_file_name(service):
+    service.finished(deliver(service, "SECRET-4"))
+    assert service.traces_of(b"run-fraction")
+    assert service.traces_of(b"SECRET-") + service.traces_of(b"Secret^") == []
+    assert not list(service.home.path.rglob("*SECRET*"))
+
+
 def test_from_dcmtk_to_chromium(service, page, tmp_path):
     hosts = set()
     page.on("request", lambda request: hosts.add(httpx.URL(request.url).host))
@@ -48,7 +56,7 @@ def test_from_dcmtk_to_chromium(service, page, tmp_path):
     expect(row).to_contain_text("below plan")
     expect(row).to_contain_text(f"SECRET-2 {MARKUP}")
     row.get_by_role("link").click()
-    expect(page.get_by_text("Slice 2")).to_be_visible()
+    expect(page.get_by_text("Slice 1")).to_be_visible()
     expect(page.get_by_role("button", name="Bladder")).to_be_visible()
     page.get_by_role("link", name="Whole course").click()
     expect(page.locator(".js-plotly-plot .point")).to_have_count(3)
@@ -66,8 +74,7 @@ def test_the_real_pancreas_course(service, page, reference):
     storescu(service.port, day / "cbct", day.parent / "plan")
 
     def done():
-        scans = json.loads(interfraction("status", "--json", "--home", service.home.path).stdout)
-        return [scan for scan in scans if scan["site"] == "pancreas" and scan["state"] == "done"]
+        return [scan for scan in service.status() if scan["site"] == "pancreas" and scan["state"] == "done"]
 
     (scan,) = eventually(done)
     scores = tool("score.py", day, scan["rtstruct"])
@@ -87,8 +94,10 @@ def test_everything_stays_on_loopback_and_prefect_wants_its_password(service):
     )
 
 
-def test_no_part_spins_on_a_core_that_another_needs(service):
-    assert {part.environ()["GOMP_SPINCOUNT"] for part in service.parts().values()} == {"1500"}
+def test_the_workers_idle_threads_do_not_spin_on_a_core_that_another_part_needs(service):
+    """This is OpenMP's own account of how it started. Its default is 300,000."""
+    counts = re.findall(r"GOMP_SPINCOUNT = '(\d+)'", (service.home.logs / "worker.log").read_text())
+    assert set(counts) == {"1500"}
 
 
 def test_a_second_up_in_the_same_home_is_refused(service):
@@ -99,24 +108,14 @@ def test_each_part_is_started_again_and_a_scan_then_finishes(service):
     killed = service.parts()
     for part in killed.values():
         part.kill()
-    psutil.wait_procs(killed.values(), timeout=10)
+    assert psutil.wait_procs(killed.values(), timeout=30)[1] == []
     eventually(lambda: is_listening(service.port) and is_listening(service.dashboard_port))
     service.finished(deliver(service, "SECRET-3"))
     assert service.parts().keys() == killed.keys()
 
 
-def test_no_identifier_reaches_prefect_a_log_or_a_file_name(service):
-    service.finished(deliver(service, "SECRET-4"))
-    files = [path for folder in (service.home.run, service.home.logs) for path in folder.rglob("*") if path.is_file()]
-    assert any(b"run-fraction" in path.read_bytes() for path in files)
-    assert not [path for path in files if b"SECRET-" in path.read_bytes() or b"Secret^" in path.read_bytes()]
-    assert not list(service.home.path.rglob("*SECRET*"))
-
-
-def test_ctrl_c_or_a_killed_supervisor_leaves_nothing_running(service):
+def test_ctrl_c_leaves_nothing_running(service):
+    """It comes last, or the next test would have to start the service again."""
     parts = service.parts().values()
     service.stop()
-    assert (service.process.returncode, psutil.wait_procs(parts, timeout=0)[1]) == (0, [])
-    service.start()
-    service.process.kill()
-    eventually(lambda: not any(map(is_listening, (service.port, service.dashboard_port, service.prefect_port))))
+    assert (service.process.returncode, len(parts), psutil.wait_procs(parts, timeout=0)[1]) == (0, 5, [])

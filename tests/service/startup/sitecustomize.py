@@ -1,0 +1,12 @@
+"""Python runs this first in each process that the service tests start."""
+
+import gc
+import os
+import sys
+
+gc.set_threshold(100_000)  # by default, a quarter of the time to import torch or Prefect goes on collecting garbage
+
+if os.environ.get("WORKER_SEES_THE_PHANTOM") and sys.orig_argv[-1] == "worker":
+    from tests.kit.stand_ins import seeing_the_phantom
+
+    seeing_the_phantom().start()
