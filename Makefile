@@ -29,7 +29,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 docs: setup
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 benchmarks-start: setup
 	$(QUICKLY) $(BIN)/python -m benchmarks.start

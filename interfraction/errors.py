@@ -14,6 +14,8 @@ class Remedy(StrEnum):
     NAME_SITE = auto()
     MARK_CBCT = auto()
     RETRY = auto()
+    CHOOSE_RTPLAN = auto()
+    CHOOSE_DOSE = auto()
 
 
 _WORDINGS = {
@@ -22,9 +24,14 @@ _WORDINGS = {
         "Send it, or choose a plan with `interfraction resolve`.",
         "Send it, or choose on the scan's page.",
     ),
-    Remedy.NAME_ORGAN: ("Choose one with --organ ORGAN=NAME, in `contour` or `resolve`.", "Choose on the scan's page."),
+    Remedy.NAME_ORGAN: (
+        "Choose one with --organ ORGAN=NAME, in `contour` or `resolve`.",
+        "Choose one on the scan's page.",
+    ),
     Remedy.NAME_SITE: ("Name one more organ of the right site with --organ ORGAN=NAME.", "Name an organ on its page."),
     Remedy.MARK_CBCT: ("For this scan alone, use `resolve --cbct`.", "For this scan alone, say so on its page."),
+    Remedy.CHOOSE_RTPLAN: ("Choose one with `resolve --rtplan`.", "Choose one on the scan's page."),
+    Remedy.CHOOSE_DOSE: ("Choose one with `resolve --dose`.", "Choose one on the scan's page."),
     Remedy.RETRY: ("Run it again with `interfraction resolve --retry`.", "Run it again on the scan's page."),
 }
 

@@ -99,7 +99,7 @@ def simulate(
     )
     with progress_bar() as bar:
         count = len(list(bar.track(scans, patients * (fractions + 1), description="Simulating")))
-    print(f"{count} simulated scans are in {out}.")
+    print(f"{count} simulated scans, planning CTs included, are in {out}.")
 
 
 @app.command()

@@ -29,7 +29,7 @@ class DoseInputs:
 class DoseEngine(ABC):
     """A dose method says what dose the room delivered on one day. The pipeline makes DVHs and sums from that."""
 
-    basis: str  # is shown beside every figure, and completes the sentence "This is ..."
+    basis: str  # is shown with every table of doses, and completes the sentence "This is ..."
 
     @abstractmethod
     def dose_of_the_day(self, inputs: DoseInputs) -> Array:

@@ -8,7 +8,7 @@ from interfraction.imaging.grid import Array
 from interfraction.qa.findings import Finding, Message
 from interfraction.registration.rigid import HighPassImage, distance_mm, find_alignment, similarity
 
-# Similarity of the high-pass images at the best rigid alignment; docs/engine.md has the measured range.
+# Similarity of the high-pass images at the best rigid alignment; docs/performance.md has the measured range.
 UNRELATED, DOUBTFUL, CONVINCING = 0.25, 0.35, 0.6
 # A match on fiducials or soft tissue leaves the bones apart, but not by more than the second distance.
 NOTABLE_MM, IMPOSSIBLE_MM = 10.0, 35.0

@@ -18,22 +18,24 @@ from interfraction.imaging.raster import occupancy_of
 from interfraction.imaging.structures import Structure
 
 WIDTH_INCHES, DPI = 7.2, 170
+GUTTER_INCHES, FOOT_INCHES = 0.3, 0.58  # for a y axis of four digits with its title, and for a legend of two rows
 DASHES = {"solid": "-", "dot": ":", "dash": "--"}
 MARKERS = {"circle": "o", "triangle-up-open": "^"}
 
 
 def printed(plots: Sequence[go.Figure], height_inches: float) -> bytes:
     """Print some of the dashboard's line plots side by side. Plotly's own export would need a browser."""
-    figure, keys, foot = Figure((WIDTH_INCHES, height_inches)), dict[str, Any](), 0.5 / height_inches
+    figure, keys, foot = Figure((WIDTH_INCHES, height_inches)), dict[str, Any](), FOOT_INCHES / height_inches
     for place, plot in enumerate(plot.to_dict() for plot in plots):
         layout = plot["layout"]
         for suffix in (name.removeprefix("xaxis") for name in layout if name.startswith("xaxis")):
             x, y = layout[f"xaxis{suffix}"], layout[f"yaxis{suffix}"]
-            (left, right), (low, high) = x.get("domain", (0.12, 0.98)), y.get("domain", (0, 0.88))
+            (left, right), (low, high) = x.get("domain", (0.04, 0.98)), y.get("domain", (0, 0.88))
+            gutter = GUTTER_INCHES / WIDTH_INCHES
             box = (
-                (place + left) / len(plots),
+                (place + left) / len(plots) + gutter,
                 foot + low * (1 - foot),
-                (right - left) / len(plots),
+                (right - left) / len(plots) - gutter,
                 (high - low) * (1 - foot),
             )
             axes = figure.add_axes(box, ylim=y["range"])

@@ -95,7 +95,7 @@ def play_demo(services: Services, bar: Progress) -> None:
         ]
     for scan_id in earlier:
         decide(database, scan_id, "simulation", Choice.CONTINUE, "")
-    services.say(f"All {total} simulated scans have been through. The dashboard stays up until Ctrl-C.")
+    services.say(f"All {total} simulated scans are done. The dashboard stays up until Ctrl-C.")
 
 
 def _is_demo(scan: Scan) -> bool:

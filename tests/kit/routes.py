@@ -6,7 +6,6 @@ from pathlib import Path
 
 from interfraction.clinic.intake.indexer import start_node
 from interfraction.db import views
-from interfraction.dose import goals
 from interfraction.formats.dicom.files import read_file
 from interfraction.formats.dicom.rtstruct import read_rtstruct
 from interfraction.formats.folders import Folder
@@ -45,7 +44,9 @@ def through_every_route(case, folder, storescu_options=None):
     assert _inputs(node) == _inputs(imported)
     (scan,) = node.work()
     assert (scan["state"], scan["match"], scan["plan_dose"]) == ("done", report["match"]["source"], report["plan_dose"])
-    assert [row for row in scan["findings"] if row["code"] not in goals.CODES] == report["findings"]
+    assert [row for row in scan["findings"] if row["code"] not in ("dose_goal", "recalculate", "no_dose")] == report[
+        "findings"
+    ]
     volumes_cc = {name: organ["volume_cc"] for name, organ in report["organs"].items()}
     assert {name: organ["volume_cc"] for name, organ in scan["organs"].items()} == volumes_cc
     grid, drawn = Folder.read(sent[0]).series().volume.grid, read_rtstruct(read_file(out / "RS.dcm")).structures
