@@ -34,13 +34,20 @@ OrganOption = Annotated[
 
 def open_database(home: Path | None, must_exist: bool = False) -> "Database":
     """Open a home's database, which is created unless it `must_exist`."""
-    from interfraction.db import Database
+    from interfraction.db import Database, catalogue
     from interfraction.settings import Home
 
     place = Home(home)
     if must_exist and not (place.settings.database_url or place.sqlite.exists()):
         raise InputError(f"Nothing is stored in {place.path}; check --home.")
-    return Database(place)
+    with (database := Database(place)).read() as session:
+        is_upgraded = catalogue.patients_due(session, catalogue.UPGRADED)
+    if is_upgraded:
+        from interfraction.clinic.linking.reconciling import reconcile_upgraded
+
+        with progress_bar() as bar:
+            reconcile_upgraded(database, lambda patients: bar.track(patients, description="Assessing again"))
+    return database
 
 
 def protocol_for(site: str, home: "Home") -> "Protocol":

@@ -2,7 +2,7 @@
 
 import getpass
 from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -38,20 +38,31 @@ def review(
     reject: Annotated[list[str] | None, typer.Option(metavar="ORGAN", help="Leave it out of the approval.")] = None,
     decide: Annotated[Decided | None, typer.Option(help="Record what follows from the scan.")] = None,
     note: Annotated[str, typer.Option(help="Goes with --decide.")] = "",
+    accept: Annotated[
+        list[str] | None, typer.Option(metavar="GAP", help="Accept an unchecked item for the course.")
+    ] = None,
+    unaccept: Annotated[list[str] | None, typer.Option(metavar="GAP", help="Take such an acceptance back.")] = None,
     withdraw: Annotated[bool, typer.Option("--withdraw", help="Take the approval back.")] = False,
     home: HomeOption = None,
 ) -> None:
     """List the versions of a scan's contours, approve one, or record a decision."""
-    from interfraction.clinic.findings import reasons
+    from interfraction.clinic.assessment.checks import gap_key
+    from interfraction.clinic.findings import gaps_of, reasons
     from interfraction.clinic.lookup import find_scan, protocols_of
     from interfraction.clinic.review import reviewing
     from interfraction.db.models import Choice
+    from interfraction.reports.tables import decision_words
 
-    is_stray = (not approve and (version is not None or reject)) or (by is not None and not (approve or decide))
+    is_stray = (not approve and (version is not None or reject)) or (
+        by is not None and not (approve or decide or accept or unaccept)
+    )
     if is_stray or (withdraw and (approve or decide)) or (note and not decide):
         raise InputError("Give --approve with any --version and --reject, --decide with any --note, or --withdraw.")
     database, name = open_database(home), getpass.getuser() if by is None else by
     decision = (Choice[decide.name], note) if decide else None
+    for keys, is_accepted in ((accept, True), (unaccept, False)):
+        if keys:
+            reviewing.accept_gaps(database, scan, name, keys, is_accepted)
     if approve:
         reviewing.approve(database, scan, name, version, rejected=reject or (), decision=decision)
     elif decision:
@@ -62,6 +73,10 @@ def review(
     with database.read() as session:
         found = find_scan(session, scan)
         print(f"Scan {scan} is {found.state}. {plain(' '.join(reasons(found)))}".strip())
+        for gap in gaps_of(found.result) if found.result else ():
+            print(plain(f"Not checked ({gap_key(gap)}): {gap.message}"))
+        for item in found.decisions:
+            print(plain(f"Decision by {item.decided_by}: {decision_words(item)}. {item.note}".strip()))
         print_table(
             ("Version", "From", "Label", "Stored", "Approved by", "Remark"),
             (
@@ -91,20 +106,25 @@ def resolve(
     keep_latest: Annotated[
         bool, typer.Option("--keep-latest", help="Of two slices in one place, use the one that came last.")
     ] = False,
+    rtplan: Annotated[str | None, typer.Option(metavar="UID", help="The RT Plan that was delivered.")] = None,
+    dose: Annotated[str | None, typer.Option(metavar="UID", help="The RT Dose that is its plan's.")] = None,
+    set_up: Annotated[bool | None, typer.Option("--set-up/--treated", help="Whether it was only a set-up.")] = None,
     retry: Annotated[bool, typer.Option("--retry", help="Run a failed or held scan again.")] = False,
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Stop listing it. Its files are kept.")] = False,
     home: HomeOption = None,
 ) -> None:
     """Answer a held or failed scan."""
+    from interfraction.clinic.linking.evidence import Evidence
     from interfraction.clinic.lookup import find_scan
     from interfraction.clinic.review import resolving
     from interfraction.db.models import Scan
 
     database = open_database(home)
-    answers = {"dismiss": dismiss, "is_cbct": cbct, "same_patient": same_patient, "keep_latest": keep_latest}
+    answers: dict[str, Any] = {"rtplan": rtplan, "dose": dose, "set_up": set_up}
+    answers |= {"dismiss": dismiss, "is_cbct": cbct, "same_patient": same_patient, "keep_latest": keep_latest}
     with database.read() as session:
         find_scan(session, scan)
-    if plan is not None or organ or retry or any(answers.values()):
+    if plan is not None or set_up is not None or organ or retry or any(answers.values()):
         resolving.resolve(
             database, scan, plan, organ_choices(organ), by=getpass.getuser(), remember=remember, **answers
         )
@@ -121,3 +141,9 @@ def resolve(
                 for item in resolving.plans_for(found)
             ),
         )
+
+        rtplans, doses = resolving.objects_for(Evidence.gather(session, database.home, found.series.patient), found)
+        for kind, listed in (("RT Plan", rtplans), ("RT Dose", doses)):
+            if listed:
+                print()
+                print_table((kind, ""), listed.items())

@@ -80,6 +80,8 @@ def contour(
         print_table(headings, (row[: len(headings)] for row in rows))
     for finding in report["findings"]:
         print(f"{finding['severity'].capitalize()}: {plain(finding['message'])}")
+    for gap in report["unchecked"]:
+        print(f"Not checked: {plain(gap['message'])}")
 
 
 @app.command()

@@ -3,7 +3,7 @@
 import getpass
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -64,7 +64,7 @@ def status(
             print("[" + ",\n ".join(map(json.dumps, scans)) + "]")
             return
         print_table(
-            ("Scan", "Patient", "Acquired", "Fraction", "State", "Reason or findings"),
+            ("Scan", "Patient", "Acquired", "Fraction", "State", "Verdict", "Reason or findings"),
             (
                 (
                     scan["scan"],
@@ -74,7 +74,8 @@ def status(
                         scan["fraction_is_recorded"] and scan["fraction"], scan["fractions_planned"], scan["scan_day"]
                     ),
                     scan["state"],
-                    scan["reason"] or " ".join(row["message"] for row in scan["findings"] if row["severity"] != "note"),
+                    scan["verdict"],
+                    scan["reason"] or _in_brief(scan),
                 )
                 for scan in scans
             ),
@@ -85,6 +86,12 @@ def status(
         if aside := views.set_aside(session):
             print("\nKept, and set aside:")
             print_table(("Patient", "Objects", "Reason"), aside)
+
+
+def _in_brief(scan: dict[str, Any]) -> str:
+    gaps = ", ".join(dict.fromkeys(gap["code"] for gap in scan["unchecked"])) if scan["state"] == "done" else ""
+    words = [row["message"] for row in scan["findings"] if row["severity"] != "note"]
+    return " ".join([*words, f"Not checked: {gaps}."] if gaps else words)
 
 
 @app.command()

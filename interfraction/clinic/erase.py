@@ -10,7 +10,7 @@ from interfraction.clinic.patient_models import sweep_models
 from interfraction.db import views
 from interfraction.db.audit import AuditAction, record
 from interfraction.db.database import Database
-from interfraction.db.models import Result, StoredObject
+from interfraction.db.models import Patient, Result, StoredObject
 from interfraction.errors import InputError
 from interfraction.formats.dicom.files import parse, parsing
 from interfraction.formats.dicom.header import text
@@ -23,6 +23,7 @@ def erase_patient(database: Database, dicom_id: str, by: str) -> int:
     with FileLock(home.run / "erase.lock"), database.write() as session:
         record(session, by, AuditAction.DELETED, patient := find_patient(session, dicom_id))
         session.flush()
+        dicom_id = patient.dicom_id if len(session.every(Patient, dicom_id=patient.dicom_id)) == 1 else ""
         unowned = session.every(StoredObject, patient_id=None)
         strays = [stored for stored in unowned if _is_of(home.object_path(stored.digest), dicom_id)]
         digests = [*views.values_of(session, StoredObject.digest, patient_id=patient.id), *(s.digest for s in strays)]

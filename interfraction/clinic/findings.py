@@ -1,6 +1,6 @@
 """Findings become rows here, and the rows of a result are asked what they say."""
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable
 
 from interfraction.db.models import Result, Scan, StoredFinding
 from interfraction.errors import with_remedy
@@ -12,11 +12,9 @@ def finding_rows(found: Iterable[Finding]) -> list[StoredFinding]:
     return [StoredFinding(**vars(finding) | {"severity": int(finding.severity)}) for finding in found]
 
 
-def replace_findings(result: Result, codes: Container[str], found: Sequence[Finding]) -> None:
-    """Replace a result's findings of some codes, and write nothing if they are as before."""
-    old = [row for row in result.findings if row.code in codes]
-    if [(row.severity, row.message) for row in old] != [(item.severity, item.message) for item in found]:
-        result.findings = [row for row in result.findings if row not in old] + finding_rows(found)
+def observed_in(result: Result) -> list[Finding]:
+    """Return what a result's run found in the images, the match and the synthetic CT."""
+    return [Finding(Code(code), Severity(level), words, organ) for code, level, words, organ in result.observed or ()]
 
 
 def has_finding(result: Result, code: Code) -> bool:
@@ -27,6 +25,11 @@ def has_finding(result: Result, code: Code) -> bool:
 def needing_attention(result: Result) -> list[StoredFinding]:
     """Return a result's actions and warnings, worst first."""
     return sorted((row for row in result.findings if row.severity > Severity.NOTE), key=lambda row: -row.severity)
+
+
+def gaps_of(result: Result) -> list[StoredFinding]:
+    """Return the checks that could not be made on a result, and that nobody has accepted."""
+    return [row for row in result.findings if row.severity == Severity.UNCHECKED]
 
 
 def reasons(scan: Scan) -> list[str]:

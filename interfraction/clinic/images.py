@@ -21,12 +21,12 @@ def image_of(home: Home, result: Result, name: str) -> Volume:
     """Return a result's `cbct`, `sct`, `plan` or `dose`, placed in the scan's frame."""
     scan = result.scan
     if name == "cbct":
-        return archived_series(home, scan.series.stack).volume
+        return archived_series(home, scan.series.digests).volume
     if name == "sct":
         return synthetic_ct(home, result.folder)
     if name in ("plan", "dose") and scan.plan and (name == "plan" or (result.dose and result.dose.record)):
         if name == "plan":
-            planned = archived_series(home, scan.plan.series.stack).volume
+            planned = archived_series(home, scan.plan.series.digests).volume
         else:
             planned = plan_dose(home, (scan.plan_dose or {})["digests"])
         return Volume(planned.array, planned.grid.moved(np.linalg.inv(match_of(home, result.folder))))

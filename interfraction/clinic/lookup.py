@@ -15,11 +15,20 @@ def find_scan(session: Session, scan_id: int) -> Scan:
     return scan
 
 
-def find_patient(session: Session, dicom_id: str) -> Patient:
-    """Return the patient who has a DICOM patient ID, or refuse."""
-    if (patient := session.first(Patient, dicom_id=dicom_id)) is None:
+def find_patient(session: Session, name: str) -> Patient:
+    """Return the patient who has an ID, or refuse. Where two issuers share the ID, it is written ID@ISSUER."""
+    if len(found := session.every(Patient, dicom_id=name)) > 1:
+        raise InputError(f"Several patients have that ID; give one of {', '.join(map(full_id, found))}.")
+    stems = (name[:place] for place, letter in enumerate(name) if letter == "@")
+    found = found or [p for stem in stems for p in session.every(Patient, dicom_id=stem) if full_id(p) == name]
+    if not found:
         raise InputError("No patient has that ID.")
-    return patient
+    return found[0]
+
+
+def full_id(patient: Patient) -> str:
+    """Return a patient's ID with its issuer, which `find_patient` always understands."""
+    return f"{patient.dicom_id}@{patient.issuer}"
 
 
 def protocols_of(home: Home) -> list[Protocol]:

@@ -1,16 +1,19 @@
 """Scans and fractions are described here as `status --json` and `fractions --json` give them."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from interfraction.db import Session, scan_rows
-from interfraction.db.models import Fraction, Patient, State
+from interfraction.db.models import Fraction, Patient, Scan, State
 from interfraction.errors import with_remedy
 from interfraction.formats.layout import RTSTRUCT, SCT
-from interfraction.qa.findings import Severity
+from interfraction.qa.findings import Finding, Message, Severity
+from interfraction.qa.verdict import findings_as_json, verdict_of
 from interfraction.settings import Home
 
 EXPORT_FIELDS = "destination", "state", "approved", "reason"
+DECISION_FIELDS = "choice", "note", "decided_by", "void_reason", "void"
 
 
 def statuses(
@@ -20,7 +23,7 @@ def statuses(
     wanted = scan_rows.of_patient(patient)
     organs = scan_rows.organs(session, wanted) if with_organs else defaultdict(list)
     findings, exports = scan_rows.findings(session, wanted), scan_rows.exports(session, wanted)
-    approvers = scan_rows.approvers(session, wanted)
+    approvers, decisions = scan_rows.approvers(session, wanted), scan_rows.decisions(session, wanted)
     return [
         _status(row, str(home.results))
         | {
@@ -32,20 +35,29 @@ def statuses(
             "organs": {
                 name: dict(zip(scan_rows.ORGAN_FIELDS, values, strict=True)) for name, *values in organs[row.id]
             },
-            "findings": [
-                {"code": code, "severity": Severity(severity).name.lower(), "message": message, "organ": organ}
-                for code, severity, message, organ in findings[row.id]
+            "decisions": [
+                dict(zip(DECISION_FIELDS, values, strict=True), decided_at=at.isoformat())
+                for *values, at in decisions[row.id]
             ],
         }
+        | _assessment(row.state, findings[row.id])
         for row in reversed(scan_rows.scans(session, wanted))
     ]
 
 
+def _assessment(state: str, rows: Sequence[Any]) -> dict[str, Any]:
+    found = [Finding(code, Severity(severity), message, organ) for code, severity, message, organ in rows]
+    found += [] if state == State.DONE else [Message.NOT_ASSESSED()]
+    return {"verdict": verdict_of([item.severity for item in found]), **findings_as_json(found)}
+
+
 def _status(row: Any, results: str) -> dict[str, Any]:
+    problem = (planned := row.plan_dose or {}).get("problem") and with_remedy(planned["problem"], planned.get("remedy"))
     dose = {"is_owed": row.is_pending, "problem": row.problem, "depth_change_mm": row.depth_mm}
     return {
         "scan": row.id,
         "patient_id": row.dicom_id,
+        "issuer": row.issuer or None,
         "series_uid": row.uid,
         "acquired_at": row.acquired_at and row.acquired_at.isoformat(),
         "site": row.site,
@@ -55,7 +67,7 @@ def _status(row: Any, results: str) -> dict[str, Any]:
         "scan_day": row.scan_day,
         "state": row.state,
         "reason": row.reason and with_remedy(row.reason, row.remedy),
-        "plan_dose": row.plan_dose and {key: row.plan_dose[key] for key in ("max_gy", "problem")},
+        "plan_dose": row.plan_dose and {"max_gy": row.plan_dose["max_gy"], "problem": problem},
         "dose": None if row.is_pending is None else dose,
         "decision": row.choice,
         "contoured_at": row.contoured_at and row.contoured_at.isoformat(),
@@ -77,6 +89,11 @@ def summary_of(fraction: Fraction) -> dict[str, Any]:
         "scan_day": fraction.scan_day or None,
         "scans": sorted(scan.id for scan in fraction.scans),
     }
+
+
+def scan_label(scan: Scan) -> str:
+    """Name a scan by its own fraction, since a day may have two."""
+    return numbered(scan.number, scan.planned, scan.fraction.scan_day) if scan.fraction else ""
 
 
 def fraction_label(fraction: Fraction | None) -> str:

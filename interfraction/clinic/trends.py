@@ -1,34 +1,30 @@
-"""A course's days are gathered here for its trends, and judged for the changes that only several days show."""
+"""A course's days are gathered here for its trends."""
 
-from interfraction.clinic.findings import has_finding, replace_findings
-from interfraction.db import Session, course_rows
-from interfraction.db.models import Course
-from interfraction.protocols import Protocol
+from collections.abc import Iterable
+
+from interfraction.clinic.findings import has_finding
+from interfraction.db.models import Scan
 from interfraction.qa.findings import Code
-from interfraction.qa.trends import Day, OrganDay, systematic_changes
+from interfraction.qa.trends import Day, OrganDay
 
 
-def days_of(session: Session, course: Course) -> list[Day]:
-    """Return each day's last scan, if it has a result whose registration did not fail."""
-    last = {scan.fraction: (scan, result) for scan, result in course_rows.scans_of(session, course)}
-    days = {}
-    for fraction, (scan, result) in last.items():
-        if result and not has_finding(result, Code.REGISTRATION_FAILED):
-            assert fraction and scan.series.acquired_at and scan.plan_id
-            about = fraction.scan_day, scan.series.acquired_at, scan.plan_id, result.engine, result.outline_mm
-            days[result.id] = Day(scan.id, result.id, *about)
-    reviewed = course_rows.reviewed_volumes(session, days)
-    for row in course_rows.organ_changes(session, days):
-        volume_cc = reviewed.get((row.result_id, row.organ), row.volume_cc)
-        moved = (None, None) if volume_cc is None else (row.shift_from_plan_mm, row.dice_to_plan)
-        organ = OrganDay(row.role, volume_cc, row.planned_volume_cc, row.truncated, *moved)
-        days[row.result_id].organs[row.organ] = organ
-    return list(days.values())
-
-
-def judge_systematic_changes(session: Session, course: Course, protocol: Protocol) -> None:
-    """Find every day's systematic changes afresh, since days come in any order and reviews change them."""
-    results, days = [result for _, result in course_rows.scans_of(session, course) if result], days_of(session, course)
-    found = {day.result_id: systematic_changes(days[:count], protocol) for count, day in enumerate(days, start=1)}
-    for result in results:
-        replace_findings(result, {Code.SYSTEMATIC_CHANGE}, found.get(result.id, ()))
+def days_of(scans: Iterable[Scan]) -> list[Day]:
+    """Return a day for each scan that describes its fraction, unless its registration failed."""
+    days = []
+    for scan in scans:
+        if scan.is_trended and (result := scan.result) and not has_finding(result, Code.REGISTRATION_FAILED):
+            assert scan.fraction and scan.series.acquired_at and scan.plan
+            organs = {
+                row.organ: OrganDay(
+                    row.role,
+                    row.volume_cc,
+                    row.planned_volume_cc,
+                    row.truncated,
+                    row.shift_from_plan_mm,
+                    row.dice_to_plan,
+                )
+                for row in result.measured
+            }
+            about = scan.fraction.scan_day, scan.series.acquired_at, scan.plan.id, result.engine, result.outline_mm
+            days.append(Day(scan.id, result.id, *about, organs, scan.rtplan))
+    return days

@@ -17,6 +17,7 @@ from interfraction.db.models import (
 )
 from interfraction.errors import with_remedy
 from interfraction.qa.findings import Severity
+from interfraction.qa.verdict import Verdict, verdict_of
 
 OVERDUE = timedelta(days=4)  # longer than a weekend
 MOST_SCANS = 3000
@@ -28,11 +29,17 @@ class Priority(IntEnum):
     REVIEWED = 0
     WITHIN_LEVELS = 1
     UNDER_WAY = 2
-    NO_SCAN = 3
-    WARNING = 4
-    ACTION = 5
-    HELD = 6
-    FAILED = 7
+    INCOMPLETE = 3
+    NO_SCAN = 4
+    WARNING = 5
+    ACTION = 6
+    HELD = 7
+    FAILED = 8
+
+
+_PRIORITIES = dict(
+    zip(Verdict, (Priority.WITHIN_LEVELS, Priority.INCOMPLETE, Priority.WARNING, Priority.ACTION), strict=True)
+)
 
 
 class View(StrEnum):
@@ -68,8 +75,8 @@ def worklist(session: Session, view: View, search: str = "", day: date | None = 
     if view is View.DAY:
         unscanned = _unscanned(session, wanted & (Fraction.day == day))
         return _ranked([*_scans(session, wanted & scan_rows.acquired_or_received_on(day)), *unscanned])
-    finished = defaultdict(list)
-    for item in _scans(session, wanted & catalogue.on_treatment() & scan_rows.UNDECIDED):
+    finished, is_open = defaultdict(list), catalogue.on_treatment() | scan_rows.has_finding_of(Severity.ACTION)
+    for item in _scans(session, wanted & is_open & scan_rows.UNDECIDED):
         finished[item.patient].append(item)
     worst = [replace(_ranked(items)[0], others=len(items) - 1) for items in finished.values()]
     latest = scan_rows.latest_fraction_since(day - catalogue.ON_TREATMENT)
@@ -91,7 +98,7 @@ def item_of(session: Session, scan: Scan) -> WorklistItem:
 def _scans(session: Session, wanted: scan_rows.Filter) -> list[WorklistItem]:
     rows = scan_rows.scans(session, wanted, MOST_SCANS)
     findings = scan_rows.findings(session, Scan.id.in_([row.id for row in rows if row.state == State.DONE]))
-    return [_item(row, [found[1:3] for found in findings[row.id] if found[1] > Severity.NOTE]) for row in rows]
+    return [_item(row, [found[1:3] for found in findings[row.id] if found[1] != Severity.NOTE]) for row in rows]
 
 
 def _item(row: Any, findings: list[tuple[int, str]]) -> WorklistItem:
@@ -101,11 +108,16 @@ def _item(row: Any, findings: list[tuple[int, str]]) -> WorklistItem:
     )
     if row.choice:
         priority, state = Priority.REVIEWED, row.choice
-    elif findings:
-        priority = Priority[Severity(findings[0][0]).name]
     elif row.state == State.DONE:
-        priority, state = (Priority.UNDER_WAY, "dose") if row.is_pending else (Priority.WITHIN_LEVELS, state)
-    reasons = [with_remedy(row.reason, row.remedy, on_page=True)] if row.reason else [words for _, words in findings]
+        priority = _PRIORITIES[verdict_of([severity for severity, _ in findings])]
+        priority, state = (
+            (Priority.UNDER_WAY, "dose") if row.is_pending and priority < Priority.WARNING else (priority, state)
+        )
+    reasons = (
+        [with_remedy(row.reason, row.remedy, on_page=True)]
+        if row.reason
+        else [words if severity else f"Not checked: {words}" for severity, words in findings]
+    )
     who, label = (row.patient_id, row.dicom_id, shown_name(row.name)), numbered(row.number, row.planned, row.scan_day)
     return WorklistItem(priority, state, *who, label, row.acquired_at, row.id, row.station, reasons)
 

@@ -21,6 +21,7 @@ _PRIORITIES = {
     Priority.ACTION: ("bad", "▲ Action"),
     Priority.WARNING: ("doubt", "△ Warning"),
     Priority.NO_SCAN: ("doubt", "○ No scan"),
+    Priority.INCOMPLETE: ("doubt", "? Not all checked"),
     Priority.UNDER_WAY: ("busy", "… {}"),
     Priority.WITHIN_LEVELS: ("good", "✓ Within levels"),
     Priority.REVIEWED: ("plain", "✎ {}"),
@@ -108,8 +109,8 @@ def priority_badge(priority: Priority, state: str = "") -> Html:
 
 
 def severity_badge(severity: int) -> Html:
-    """Return the badge of a finding."""
-    return priority_badge(Priority[Severity(severity).name]) if severity > Severity.NOTE else badge("busy", "Note")
+    """Return the badge of a warning, an action or a gap."""
+    return priority_badge(Priority[Severity(severity).name]) if severity else badge("doubt", "? Not checked")
 
 
 @st.fragment(run_every=REFRESH_SECONDS)

@@ -4,7 +4,8 @@ from functools import partial
 
 import streamlit as st
 
-from interfraction.clinic.dose_tracking.goals import goals_of, rows_of, set_goals
+from interfraction.clinic.dose_tracking.editing import set_goals
+from interfraction.clinic.dose_tracking.goals import goals_of, rows_of
 from interfraction.clinic.export.accumulated import Accumulated
 from interfraction.dashboard.actions import button, download, user
 from interfraction.dashboard.common import chart, heading, notice, remark, show_table

@@ -4,7 +4,7 @@ from functools import partial
 
 import streamlit as st
 
-from interfraction.clinic.findings import needing_attention
+from interfraction.clinic.findings import gaps_of, needing_attention
 from interfraction.clinic.review.reviewing import revision_of
 from interfraction.clinic.worklist import item_of
 from interfraction.dashboard import dose_panel, resolve_panel, review_panel, synthetic_panel, viewer
@@ -51,7 +51,7 @@ def show() -> None:
             with panel:
                 _findings(result)
                 review.show()
-                show_table(organ_table(result))
+                show_table(organ_table(result, is_narrow=True))
                 review.show_exports()
             dose_panel.show(result)
             _details(result, may_review)
@@ -81,7 +81,13 @@ def _news_of(scan: Scan) -> object:
 
 
 def _findings(result: Result) -> None:
-    grave = [(severity_badge(row.severity), row.message) for row in needing_attention(result)]
+    grave, gaps = [(severity_badge(row.severity), row.message) for row in needing_attention(result)], gaps_of(result)
+    for kind in dict.fromkeys((row.code, bool(row.organ) or row.message) for row in gaps):  # a row for all its organs
+        first, *rest = (row for row in gaps if (row.code, bool(row.organ) or row.message) == kind)
+        others = ", ".join(dict.fromkeys(row.organ or "" for row in rest))
+        grave.append(
+            (severity_badge(first.severity), first.message + f" More are unchecked for {others}." * bool(rest))
+        )
     with st.container():
         if grave:
             table((), grave)
@@ -99,7 +105,7 @@ def _details(result: Result, may_review: bool) -> None:
     with st.container(horizontal=True, vertical_alignment="center"):
         download("Organs as CSV", "organs.csv", organs.csv, scan)
         with_profiles = st.toggle("Compare with the synthetic CT", key=f"profiles-{scan.id}")
-        with_names = may_review and st.toggle("Change the plan or a structure's name", key=f"names-{scan.id}")
+        with_names = may_review and st.toggle("Change the plan, the dose or a structure's name", key=f"names-{scan.id}")
     if with_profiles:
         synthetic_panel.show(scan.series.stack, result.folder)
     if with_names:

@@ -4,6 +4,7 @@ from functools import partial
 
 import streamlit as st
 
+from interfraction.clinic.lookup import full_id
 from interfraction.clinic.status import shown_name
 from interfraction.clinic.trends import days_of
 from interfraction.clinic.worklist import WorklistItem, items_of_patient
@@ -22,7 +23,7 @@ from interfraction.dashboard.common import (
     table,
 )
 from interfraction.dashboard.store import database, protocols
-from interfraction.db import Session, views
+from interfraction.db import Session, course_rows, views
 from interfraction.db.models import Course, Patient, Result
 from interfraction.protocols.matching import protocol_of
 from interfraction.reports.tables import scan_table, trend_table
@@ -40,7 +41,7 @@ def show() -> None:
             patient = session.get_one(Patient, _choose(names))
             visit("Course", patient)
             items = items_of_patient(session, patient)
-            download("Course report (PDF)", "course-report.pdf", partial(_report, patient.dicom_id), patient)
+            download("Course report (PDF)", "course-report.pdf", partial(_report, full_id(patient)), patient)
         show_outcome()
         for course in (course for course in patient.courses[::-1] if course.fractions):
             _trends(session, course)
@@ -99,7 +100,7 @@ def _report(dicom_id: str) -> bytes:
 
 
 def _trends(session: Session, course: Course) -> None:
-    days, protocol = days_of(session, course), protocol_of(course.site, protocols())
+    days, protocol = days_of(course_rows.scans_of(session, course)), protocol_of(course.site, protocols())
     if not any(day.organs for day in days):
         return
     with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -116,7 +117,7 @@ def _trends(session: Session, course: Course) -> None:
 
     chart(trend_figure(panels(days, protocol, measure), measure), key, on_select=open_point, selection_mode="points")
     remark(
-        "Each day's last scan; click a point to open it. Volumes are of the approved contours where there are any. "
+        "One scan for each fraction; click a point to open it. Figures are of the contours in force. "
         "A truncated organ's volume is a lower bound. A day whose registration failed is left out."
     )
     dose_panel.show(

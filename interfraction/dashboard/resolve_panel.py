@@ -4,7 +4,9 @@ from functools import partial
 
 import streamlit as st
 
-from interfraction.clinic.review.resolving import plans_for, resolve
+from interfraction.clinic.linking.evidence import Evidence
+from interfraction.clinic.lookup import find_scan
+from interfraction.clinic.review.resolving import objects_for, plans_for, resolve
 from interfraction.dashboard.actions import button
 from interfraction.dashboard.common import heading
 from interfraction.dashboard.store import database, protocols
@@ -21,6 +23,8 @@ def show(scan: Scan) -> None:
         plan.id: f"{plan.label} (plan {plan.id}), CT of {words_of(plan.series.acquired_at)}" for plan in plans_for(scan)
     }
 
+    was_set_up = scan.is_set_up
+
     def key(field: str) -> str:
         return f"{field}-{scan_id}"
 
@@ -36,6 +40,9 @@ def show(scan: Scan) -> None:
             {organ: name} if organ and name else None,
             by=by,
             dismiss=dismiss,
+            rtplan=typed.get(key("rtplan")),
+            dose=typed.get(key("dose")),
+            set_up=None if typed.get(key("set_up"), was_set_up) == was_set_up else not was_set_up,
             **ticks,
         )
         typed["visit"].pop("seen", None)
@@ -54,6 +61,17 @@ def show(scan: Scan) -> None:
                 organs = list(dict.fromkeys(organ for protocol in protocols() for organ in protocol.organs))
                 st.selectbox("is the organ", organs, None, key=key("organ"), placeholder="Choose")
                 st.checkbox("Remember for later plans", True, key=key("remember"))
+        with database().read() as session:
+            found = find_scan(session, scan_id)
+            rtplans, doses = objects_for(Evidence.gather(session, database().home, found.series.patient), found)
+        for field, label, options in (
+            ("rtplan", "RT Plan that was delivered", rtplans),
+            ("dose", "Its RT Dose", doses),
+        ):
+            if len(options) > 1 or (options and not scan.rtplan):
+                st.selectbox(label, list(options), None, options.__getitem__, key=key(field), placeholder="Choose")
+        if scan.result and not scan.number:
+            st.checkbox("It was only a set-up: no treatment was given", was_set_up, key=key("set_up"))
         for field, words, applies in (
             ("is_cbct", "It is a CBCT, though its model is not listed", not series.is_cbct),
             (

@@ -8,9 +8,11 @@ from typing import Any
 
 import streamlit as st
 
+from interfraction.clinic.assessment.checks import gap_key
 from interfraction.clinic.export import queue
 from interfraction.clinic.export.folder import export_folder
-from interfraction.clinic.findings import has_finding, needing_attention
+from interfraction.clinic.findings import gaps_of, has_finding, needing_attention
+from interfraction.clinic.lookup import find_scan
 from interfraction.clinic.review import correcting, reviewing
 from interfraction.clinic.worklist import Priority, View, worklist
 from interfraction.dashboard.actions import button, download, user
@@ -20,7 +22,7 @@ from interfraction.db.access_models import Access
 from interfraction.db.models import Choice, Scan
 from interfraction.errors import InputError
 from interfraction.qa.findings import Code
-from interfraction.reports.tables import place_of, words_of
+from interfraction.reports.tables import decision_words, place_of, words_of
 
 
 class Review:
@@ -68,16 +70,17 @@ class Review:
 
     def show(self) -> None:
         """Draw the choice of version, the approval and decision in force, and the form that changes them."""
-        truth, decision = self.scan.series.truth, self.scan.decision
+        truth = self.scan.series.truth
         with st.container():
             if len(self.versions) > 1:
                 self._choose_version()
             lines = [f"Approved by {truth.reviewed_by} on {words_of(truth.reviewed_at)}."] if truth else []
-            if decision:
-                lines.append(f"Decision by {decision.decided_by}: {decision.choice}. {decision.note}")
+            for decision in self.scan.decisions[::-1]:
+                lines.append(f"Decision by {decision.decided_by}: {decision_words(decision)}. {decision.note}")
             if lines:
                 notice("\n".join(lines))
         if self.may_review:
+            self._gaps()
             self._form()
 
     def show_exports(self) -> None:
@@ -116,8 +119,35 @@ class Review:
         """Say whether the viewer holds brush strokes that are not saved."""
         return bool(st.session_state.get("viewer", {}).get("unsaved"))
 
+    def _gaps(self) -> None:
+        gaps = {gap_key(row): row.message for row in gaps_of(self.result) if row.code != Code.NOT_ASSESSED}
+        accepted = sorted(self.scan.plan.course.accepted or ()) if self.scan.plan else []
+        if gaps or accepted:
+            with st.expander("Accept what cannot be checked in this course"):
+                for field, label, options in (
+                    ("gaps", "Accept for this course", gaps),
+                    ("accepted", "Check again", {key: key for key in accepted}),
+                ):
+                    if options:
+                        st.multiselect(
+                            label,
+                            list(options),
+                            format_func=options.__getitem__,
+                            key=self._key(field),
+                            label_visibility="collapsed",
+                            placeholder="Choose",
+                        )
+                        button(label, Access.REVIEWER, partial(self._accept, field))
+
+    def _accept(self, field: str, by: str) -> str:
+        if not self._typed(field):
+            raise InputError("Choose what to accept, or to check again, first.")
+        reviewing.accept_gaps(database(), self.scan_id, by, self._typed(field), field == "gaps")
+        st.session_state[self._key(field)] = []
+        return "Every scan of the course has been assessed again."
+
     def _form(self) -> None:
-        is_normal = not needing_attention(self.result)
+        is_normal = not needing_attention(self.result) and not gaps_of(self.result)
         names = [row.name for row in self.version.contours.contours if row.loop_sizes]
         with st.container(horizontal=True):
             st.multiselect("Reject", names, key=self._key("rejected"), placeholder="None: all are accepted")
@@ -177,10 +207,13 @@ class Review:
         reviewing.approve(database(), self.scan_id, by, self.version.number, **answers)
         st.session_state[self._key("rejected")] = []
         self._start_afresh()
+        with database().read() as session:
+            if find_scan(session, self.scan_id).decision is None:
+                return "Approved. The approved contours give a new finding, so the scan needs another decision."
         if not then_next:
             return "Approved."
         with database().read() as session:
-            ready = (Priority.ACTION, Priority.WARNING, Priority.WITHIN_LEVELS)
+            ready = (Priority.ACTION, Priority.WARNING, Priority.INCOMPLETE, Priority.WITHIN_LEVELS)
             waiting = [item for item in worklist(session, View.OPEN) if item.priority in ready]
         st.session_state["go to"] = address_of(waiting[0]) if waiting else "/"
         return "The last scan is approved." + " This is the next." * bool(waiting)

@@ -26,6 +26,7 @@ from interfraction.reports.tables import scan_table
 MOST_ROWS, MOST_REASONS = 100, 2
 STATES = {
     "Needs attention": tuple(priority for priority in Priority if priority >= Priority.NO_SCAN),
+    "Not all checked": (Priority.INCOMPLETE,),
     "Held or failed": (Priority.HELD, Priority.FAILED),
     "Under way": (Priority.UNDER_WAY,),
     "Within levels": (Priority.WITHIN_LEVELS,),

@@ -22,6 +22,8 @@ class AuditAction(StrEnum):
     CORRECTED = "corrected"
     APPROVED = "approved"
     WITHDREW = "withdrew approval"
+    LAPSED = "approval lapsed"
+    ACCEPTED = "accepted gap"
     DECIDED = "decided"
     EXPORTED = "exported"
     CANCELLED = "cancelled export"

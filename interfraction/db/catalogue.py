@@ -1,7 +1,7 @@
 """Queries for taking objects in and linking them."""
 
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from sqlalchemy import ColumnElement, select, update
 from sqlalchemy.orm import aliased
@@ -23,6 +23,7 @@ from interfraction.db.models import (
 )
 
 ON_TREATMENT = timedelta(days=21)
+UPGRADED = datetime(2000, 1, 2, tzinfo=UTC)  # a migration makes patients due before this moment
 
 
 def missing_uids(session: Session, patient_id: int, uids: Iterable[str]) -> set[str]:
@@ -50,10 +51,13 @@ def patients_due(session: Session, moment: datetime) -> Sequence[int]:
     ).all()
 
 
-def reconcile_held_soon(session: Session) -> None:
-    """Make every patient with a held scan due, since new settings or protocols may free it."""
+def reconcile_soon(session: Session) -> None:
+    """Make patients due, since new settings or protocols may free a held scan or change a running course's verdicts."""
     held = select(Series.patient_id).join(Scan).where(Scan.state == State.HELD)
     session.execute(update(Patient).where(Patient.id.in_(held)).values(reconcile_at=now()))
+    treated = session.scalars(select(Patient).where(on_treatment(), Patient.reconcile_at.is_(None)))
+    for place, patient in enumerate(treated.all()):  # one a second, so that a new scan need not wait for them all
+        patient.reconcile_at = now() + timedelta(seconds=place)
 
 
 def on_treatment() -> ColumnElement[bool]:

@@ -63,11 +63,14 @@ class ModelState(StrEnum):
 
 
 class Patient(Base):
-    """A patient is one DICOM patient ID."""
+    """A patient is one DICOM patient ID from one issuer."""
 
     __tablename__ = "patients"
+    __table_args__ = (UniqueConstraint("key", name="uq_patients_dicom_id"),)
 
-    dicom_id: Mapped[str] = mapped_column(unique=True)
+    key: Mapped[str]  # the ID, with the issuer if another patient had the ID first
+    dicom_id: Mapped[str] = mapped_column(index=True, server_default="")
+    issuer: Mapped[str] = mapped_column(default="", server_default="")
     name: Mapped[str]
     reconcile_at: Mapped[datetime | None] = mapped_column(Utc, index=True)  # when their links must next be derived
     audit_key: Mapped[str | None] = mapped_column(index=True)  # random; all that the audit trail knows of them
@@ -102,12 +105,19 @@ class Series(Base):
     image_uids: Mapped[list[Any]] = mapped_column(default=list, deferred=True)
     stack: Mapped[list[Any]] = mapped_column(default=list, deferred=True)  # the objects' digests, from feet to head
     grid: Mapped[dict[str, Any]] = mapped_column(default=dict, deferred=True)
+    phases: Mapped[list[Any] | None] = mapped_column(deferred=True)  # the digests of a 4D scan's other slices
+    details: Mapped[dict[str, Any] | None]  # its description, issuer and couch position
 
     patient: Mapped[Patient] = relationship(back_populates="series")
     scan: Mapped["Scan | None"] = owned(back_populates="series")
     structure_sets: Mapped[list["StoredStructureSet"]] = relationship(
         back_populates="series", order_by="StoredStructureSet.id"
     )
+
+    @property
+    def digests(self) -> list[str]:
+        """Return the archive digests of the slices that make the series' image."""
+        return [*self.stack, *(self.phases or ())]
 
     @property
     def truth(self) -> "StoredStructureSet | None":
@@ -149,6 +159,7 @@ class StoredStructureSet(Base):
     stored_at: Mapped[datetime] = mapped_column(Utc, default=now)
     reviewed_by: Mapped[str | None]  # set only by a person; it makes the set the truth for its series
     reviewed_at: Mapped[datetime | None] = mapped_column(Utc)
+    reviewed_images: Mapped[str | None]  # the series' digest when it was approved
 
     series: Mapped[Series | None] = relationship(back_populates="structure_sets")
     source: Mapped[StoredObject | None] = relationship()
@@ -179,6 +190,8 @@ class Course(Base):
     patient_id: Mapped[int] = owner("patients")
     site: Mapped[str]
     goals: Mapped[list[Any] | None]  # lines that a person has written in place of the protocol's
+    accepted: Mapped[dict[str, Any] | None]  # who accepted each gap and when, by its code and organ
+    chosen_doses: Mapped[list[Any] | None]  # UIDs of RT Doses that a person has preferred to their rivals
 
     patient: Mapped[Patient] = relationship(back_populates="courses")
     plans: Mapped[list["Plan"]] = relationship(back_populates="course", order_by="Plan.id", passive_deletes=True)
@@ -237,6 +250,13 @@ class Scan(Base):
     plan_is_chosen: Mapped[bool] = mapped_column(default=False)  # by a person
     same_patient: Mapped[bool] = flag()  # a person has vouched for it, though name or birth date differ from the plan's
     plan_dose: Mapped[dict[str, Any] | None]  # the RT Doses that add up to its plan's dose, or why there are none
+    chosen_rtplan: Mapped[str | None]  # by a person
+    is_set_up: Mapped[bool] = flag()  # a person has said that no treatment went with it
+    # What the course says of it:
+    rtplan: Mapped[str | None]  # the UID of the RT Plan that was delivered
+    number: Mapped[int | None]  # of its fraction, by the treatment records
+    planned: Mapped[int | None]  # the number that the course would then end on
+    is_trended: Mapped[bool] = flag()  # it is the scan that describes its fraction or its day
     inputs: Mapped[str | None]  # a hash of all that the result depends on
 
     series: Mapped[Series] = relationship(back_populates="scan")
@@ -253,10 +273,10 @@ class Scan(Base):
         """Return the decision in force."""
         return next((item for item in self.decisions if not item.void), None) if self.state == State.DONE else None
 
-    def reopen(self) -> None:
-        """Void the scan's decisions, which puts it back on the worklist."""
-        for item in self.decisions:
-            item.void = True
+    def reopen(self, reason: str) -> None:
+        """Void the scan's decision, which puts it back on the worklist."""
+        for item in (item for item in self.decisions if not item.void):
+            item.void, item.void_reason = True, reason
 
     @property
     def result(self) -> "Result | None":
@@ -280,6 +300,8 @@ class Result(Base):
     match_source: Mapped[str]
     outline_mm: Mapped[float | None]  # the body outline's largest change; negative is inwards
     contoured_at: Mapped[datetime] = mapped_column(Utc, default=now)
+    observed: Mapped[list[Any] | None]  # what its run found; `findings` has the assessment as it now stands
+    measured_for: Mapped[int | None]  # the approved structure set that its changes and accuracies are of
 
     scan: Mapped[Scan] = relationship(back_populates="results")
     automatic: Mapped[StoredStructureSet] = relationship(foreign_keys="Result.automatic_id")
@@ -296,7 +318,7 @@ class Result(Base):
 
 
 class OrganChange(Base):
-    """These metrics are against the planning contour. They measure change of anatomy, not how right we are."""
+    """These metrics compare the contour in force with the planning contour. They measure change, not accuracy."""
 
     __tablename__ = "organ_changes"
 
@@ -311,6 +333,7 @@ class OrganChange(Base):
     smbd_to_plan_mm: Mapped[float | None]
     hd95_to_plan_mm: Mapped[float | None]
     confidence: Mapped[float | None]  # the contour's expected IoU with the truth
+    automatic: Mapped[dict[str, Any] | None]  # our own figures, while the row has those of a person's contour
 
 
 class OrganAccuracy(Base):
@@ -357,7 +380,8 @@ class DailyDose(Base):
     made: Mapped[str | None]  # that hash when it was last worked out
     is_pending: Mapped[bool] = flag()
     delivered: Mapped[int | None]  # fractions up to the next usable scan; None if its day is none
-    total: Mapped[int | None]  # fractions in the course, by the records
+    total: Mapped[int | None]  # fractions in the course
+    schedule: Mapped[dict[str, Any] | None]  # what has been delivered and what is left, if it can be accumulated
     is_chained: Mapped[bool] = flag()  # later days build on it
     is_accumulated: Mapped[bool] = flag()
     problem: Mapped[str | None]
@@ -379,7 +403,8 @@ class Decision(Base):
     note: Mapped[str]
     decided_by: Mapped[str]
     decided_at: Mapped[datetime] = mapped_column(Utc, default=now)
-    void: Mapped[bool] = flag()  # the contours have changed since, or a later decision has replaced it
+    void: Mapped[bool] = flag()
+    void_reason: Mapped[str | None]
 
 
 class Alias(Base):

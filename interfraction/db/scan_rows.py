@@ -36,6 +36,14 @@ UNFINISHED = Scan.state.in_([state for state in State if state != State.DONE])
 UNDECIDED = (Scan.state == State.DONE) & ~exists().where(_DECISION_STANDS).correlate(Scan)
 
 
+def has_finding_of(severity: int) -> Filter:
+    """Select the scans whose current result has a finding of some severity."""
+    result, later = aliased(Result), aliased(Result)
+    found = select(result.scan_id).join(StoredFinding, StoredFinding.result_id == result.id)
+    is_last = ~exists().where(later.scan_id == result.scan_id, later.id > result.id)
+    return Scan.id.in_(found.where(StoredFinding.severity == severity, is_last))
+
+
 def of_patient(patient: Patient | None) -> Filter:
     """Select one patient, or with none everybody."""
     return Patient.id == patient.id if patient else true()
@@ -66,7 +74,7 @@ def scans(session: Session, wanted: Filter, most: int | None = None) -> Sequence
         _of_scans(wanted, Scan.state, Scan.reason, Scan.remedy, Scan.plan_dose, Course.site, Decision.choice)
         .add_columns(Series.patient_id, Patient.dicom_id, Patient.name, Series.uid, Series.acquired_at, Series.station)
         .add_columns(Result.folder, Result.contoured_at, Result.engine, Result.device, Result.match_source)
-        .add_columns(Fraction.number, Fraction.planned, Fraction.scan_day)
+        .add_columns(Scan.number, Scan.planned, Fraction.scan_day, Patient.issuer)
         .add_columns(DailyDose.is_pending, DailyDose.problem, DailyDose.depth_mm)
         .outerjoin(Fraction, Scan.fraction_id == Fraction.id)
         .outerjoin(Course, Fraction.course_id == Course.id)
@@ -94,6 +102,13 @@ def exports(session: Session, wanted: Filter) -> dict[int, list[Any]]:
     """Return each scan's exports as destination, state, approval, reason and time, oldest first."""
     query = _of_scans(wanted, Export.destination, Export.state, Export.approved, Export.reason, Export.sent_at)
     return _by_scan(session, query.join(Export, Export.scan_id == Scan.id).order_by(Export.id))
+
+
+def decisions(session: Session, wanted: Filter) -> dict[int, list[Any]]:
+    """Return each scan's decisions as choice, note, author, reason for being void, voidness and time, oldest first."""
+    row = Decision
+    query = _of_scans(wanted, row.choice, row.note, row.decided_by, row.void_reason, row.void, row.decided_at)
+    return _by_scan(session, query.join(row, row.scan_id == Scan.id).order_by(row.id))
 
 
 def approvers(session: Session, wanted: Filter) -> dict[int, str]:

@@ -51,11 +51,21 @@ class Dvh:
 
 def dvh_of(samples: Samples, dose: Volume) -> Dvh:
     """Return a structure's DVH. The dose is interpolated linearly, and reaches half a voxel beyond its outer points."""
-    matrix, weights = np.linalg.inv(dose.grid.affine)[2::-1], samples.weights_cc
-    index = matrix[:, :3] @ samples.points_mm + matrix[:, 3:]
-    inside = ((index > -0.501) & (index < np.array(dose.grid.shape)[:, None] - 0.499)).all(0)
+    (index, inside), weights = _located(samples, dose), samples.weights_cc
     gy = ndimage.map_coordinates(dose.array, index, float, order=1, mode="nearest") * inside
     highest, step = gy.max(), max(np.ptp(gy), 1e-9) / BINS
     held = np.bincount(((highest - gy) / step).astype(int), weights)
     curve = highest - step * np.searchsorted(held.cumsum() / held.sum(), SHARES - 1e-9)
     return Dvh(samples.volume_cc, float(gy @ weights) / samples.volume_cc, curve, float(weights[~inside].sum()))
+
+
+def rim_gy(samples: Samples, dose: Volume) -> float:
+    """Return the highest dose where a structure leaves the dose grid, which says how much its rest may get."""
+    index, inside = _located(samples, dose)
+    return float(ndimage.map_coordinates(dose.array, index[:, ~inside], order=0, mode="nearest").max(initial=0))
+
+
+def _located(samples: Samples, dose: Volume) -> tuple[Array, Array]:
+    matrix = np.linalg.inv(dose.grid.affine)[2::-1]
+    index = matrix[:, :3] @ samples.points_mm + matrix[:, 3:]
+    return index, ((index > -0.501) & (index < np.array(dose.grid.shape)[:, None] - 0.499)).all(0)

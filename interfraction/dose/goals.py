@@ -1,7 +1,7 @@
 """A scan's dose against its course's goals."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -10,10 +10,11 @@ import numpy as np
 from interfraction.dose.dvh import Dvh
 from interfraction.dose.record import HOT_CC, DoseRecord, OrganDose
 from interfraction.protocols import Protocol
-from interfraction.protocols.goals import Goal, Metric, parse_goal
+from interfraction.protocols.goals import TARGET, Goal, Metric, parse_goal
 from interfraction.qa.findings import Finding, Message, Severity
 
 NEAR_MAXIMUM = parse_goal("Any: D0.03cc <= 1 Gy").metric
+MOST_OUTSIDE = 0.25  # of an organ that may lie outside the dose grid, where it counts as 0 Gy
 WORSE_THAN_PLAN = 1.02  # where the plan itself misses a goal
 
 
@@ -30,6 +31,7 @@ class GoalState(StrEnum):
     UNKNOWN_TODAY = "Unknown today"
     NO_LIMIT = "No limit"
     RECALCULATE = "Recalculate"
+    NOT_CHECKED = "Not checked"
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class GoalRow:
     organ: str
     metric: Metric
     goal: Goal | None
-    planned: float
+    planned: float | None
     today: float | None
     accumulated: float | None
     projected: float | None
@@ -69,6 +71,22 @@ def goal_rows(record: DoseRecord, goals: Sequence[Goal], protocol: Protocol) -> 
             values, unset = _values(organ, NEAR_MAXIMUM, is_gut), None if own else Message.GOAL_UNSET(organs=name)
             rows.append(GoalRow(name, NEAR_MAXIMUM, None, *values, GoalState.NO_LIMIT, unset))
     return rows
+
+
+def unjudged_rows(record: DoseRecord, goals: Sequence[Goal], each_named: bool) -> Iterator[GoalRow]:
+    """Yield a row for each goal whose structure the plan lacks. A protocol's goal lists organs of which any will do."""
+    present = {TARGET, *(name.casefold() for name in record.organs)}
+    for goal in goals:
+        absent = [name for name in goal.organs if name.casefold() not in present]
+        for name in absent if each_named else absent[: len(absent) == len(goal.organs)]:
+            gap = Message.GOAL_UNCHECKED(name, metric=goal.metric.name, cause="the plan has no such structure")
+            yield GoalRow(name, goal.metric, goal, None, None, None, None, None, GoalState.NOT_CHECKED, gap)
+
+
+def withheld(row: GoalRow, state: GoalState, cause: str | None = None) -> GoalRow:
+    """Return a row that no longer says that its goal is met, because the dose behind it cannot be relied on."""
+    gap = Message.GOAL_UNCHECKED(row.organ, metric=row.metric.name, cause=cause) if cause else None
+    return replace(row, state=state, finding=gap) if row.state is GoalState.MET else row
 
 
 def goal_findings(rows: Sequence[GoalRow]) -> Iterator[Finding]:
@@ -102,11 +120,10 @@ def _judged(name: str, organ: OrganDose, goal: Goal, record: DoseRecord, is_gut:
     if organ.planned.outside_cc > 0.01 * organ.planned.volume_cc and (organ.is_target or goal.relation != "<="):
         return row(GoalState.UNKNOWN, Message.GOAL_OUTSIDE_GRID)
     if goal.relation == "within":
-        as_planned = planned
-        if organ.expected and record.total:
-            as_planned = value_of(metric, organ.expected) + planned * (1 - record.delivered / record.total)
-        pairs = ("today", today, planned), ("by the end of the course", projected, as_planned)
-        losses = [(100 * (1 - value / plan), when) for when, value, plan in pairs if value is not None and plan > 0]
+        if not planned > 0:
+            return row(GoalState.NOT_CHECKED, Message.GOAL_UNCHECKED, cause="the plan gives it no dose")
+        pairs = ("today", today), ("by the end of the course", projected)
+        losses = [(100 * (1 - value / planned), when) for when, value in pairs if value is not None]
         loss, when = max(losses, default=(0, ""))
         if loss >= goal.limits[0]:
             severity = Severity.ACTION if loss >= goal.limits[1] else Severity.WARNING
@@ -125,6 +142,15 @@ def _judged(name: str, organ: OrganDose, goal: Goal, record: DoseRecord, is_gut:
             if list(missed) == ["today"] and projected is not None:
                 return row(GoalState.MISSED_TODAY, Message.GOAL_MISSED, Severity.NOTE, **words)
             return row(GoalState.MISSED, Message.GOAL_MISSED, Severity.WARNING, **words)
+    if today is None and (organ.is_target or is_gut):
+        return row(GoalState.UNKNOWN_TODAY, Message.GOAL_UNKNOWN_TODAY)
     if today is None:
-        return row(GoalState.UNKNOWN_TODAY, Message.GOAL_UNKNOWN_TODAY if organ.is_target or is_gut else None)
+        cause = "the structure is cut by the field of view or has no contour"
+        return row(GoalState.UNKNOWN_TODAY, Message.GOAL_UNCHECKED, cause=cause)
+    level_gy = metric.at if metric.kind == "V" else 0 if metric.kind == "mean" else goal.limits[0]
+    is_rim_cold = (
+        organ.rim_gy is not None and organ.rim_gy < level_gy / 2
+    )  # so what lies beyond cannot reach that level
+    if organ.planned.outside_cc > MOST_OUTSIDE * organ.planned.volume_cc and not is_rim_cold:
+        return row(GoalState.NOT_CHECKED, Message.GOAL_UNCHECKED, cause="much of it lies outside the dose grid")
     return row(GoalState.MET)

@@ -22,6 +22,7 @@ class OrganDose:
     projected: Dvh | None = None
     expected: Dvh | None = None  # what would have accumulated had each fraction gone as its plan said
     summed_gy: list[float] | None = None  # each day's dose to its hottest HOT_CC, added up wherever those lay
+    rim_gy: float | None = None  # the highest planned dose where it leaves the dose grid
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ class Sums:
     accumulated: Volume
     typical: Array  # one fraction, as the mean of the scanned days of this plan
     days: int  # in that mean
+    expected: Array | None = None  # had each fraction gone as planned; None if all were of this one plan
 
 
 def sums_path(folder: Path, key: str) -> Path:
@@ -28,7 +29,7 @@ def sums_path(folder: Path, key: str) -> Path:
 
 def save_sums(sums: Sums, path: Path) -> None:
     """Write the sums as 16-bit counts, whole or not at all, and flush them to the disk."""
-    grids = sums.accumulated.array, sums.typical
+    grids = [array for array in (sums.accumulated.array, sums.typical, sums.expected) if array is not None]
     steps = np.array([max(float(array.max()), 1e-9) / LEVELS for array in grids])
     scaled = (array * np.float32(1 / step) for array, step in zip(grids, steps, strict=True))
     counts = [np.rint(array).clip(0, LEVELS).astype(np.uint16) for array in scaled]
@@ -42,5 +43,7 @@ def save_sums(sums: Sums, path: Path) -> None:
 def load_sums(path: Path) -> Sums:
     """Read what `save_sums` wrote, in Gy."""
     with np.load(path) as stored:
-        accumulated, typical = stored["counts"] * stored["steps"].astype(np.float32)[:, None, None, None]
-        return Sums(Volume(accumulated, Grid(accumulated.shape, stored["affine"])), typical, int(stored["days"]))
+        accumulated, typical, *expected = stored["counts"] * stored["steps"].astype(np.float32)[:, None, None, None]
+        return Sums(
+            Volume(accumulated, Grid(accumulated.shape, stored["affine"])), typical, int(stored["days"]), *expected
+        )

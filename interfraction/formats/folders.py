@@ -11,7 +11,7 @@ from pydicom import Dataset
 from interfraction.errors import InputError
 from interfraction.formats.dicom.files import naming, read_files
 from interfraction.formats.dicom.header import ObjectKind, read_header
-from interfraction.formats.dicom.plan_dose import add_doses, choose_doses
+from interfraction.formats.dicom.plan_dose import add_doses, choose_doses, choose_rtplans, require_prescription
 from interfraction.formats.dicom.reg import Reg, read_reg
 from interfraction.formats.dicom.rtdose import has_grid, read_rtdose
 from interfraction.formats.dicom.rtplan import read_rtplan
@@ -84,13 +84,15 @@ class Folder:
         """Return the plan's highest dose, or the reason why it has none. Contouring does not depend on it."""
         try:
             rtplans = [read_rtplan(dataset) for _, dataset in self.others[ObjectKind.PLAN]]
-            given = [dataset for _, dataset in self.others[ObjectKind.DOSE] if not read_header(dataset).is_ours]
-            doses = dict(map(read_rtdose, filter(has_grid, given)))
+            doses = dict(read_rtdose(dataset) for _, dataset in self.others[ObjectKind.DOSE] if has_grid(dataset))
             own = [rtplan for rtplan in rtplans if rtplan.structure_set_uid == rtstruct.header.uid]
-            others = {rtplan.uid for rtplan in rtplans if rtplan not in own}
-            chosen = choose_doses(doses, own, others, named_plans, rtstruct.structures.frame_uid)
+            rtplan = next(iter(fitting := choose_rtplans(own, named_plans, None)), None)
+            if fitting[1:] and doses:
+                raise InputError("Several RT Plans fit, and the scan names none of them, so its dose is unknown.")
+            chosen = choose_doses(doses, rtplan, {item.uid for item in rtplans}, rtstruct.structures.frame_uid)
             for dose in chosen:
                 rtstruct.header.identity.require_same(dose.identity, "The plan", "its RT Dose")
-            return {"max_gy": float(add_doses(doses[dose] for dose in chosen).array.max()), "problem": None}
+            require_prescription(max_gy := float(add_doses(doses[dose] for dose in chosen).array.max()), rtplan)
+            return {"max_gy": max_gy, "problem": None}
         except InputError as error:
             return {"max_gy": None, "problem": str(error)}

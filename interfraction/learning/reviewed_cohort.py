@@ -64,7 +64,7 @@ def stored_plan(
             views.all_scans(session, plan.course.patient),
         )
         reviewed = [_reviewed(database, scan, protocol, True) for scan in scans if str(scan.series_id) in series_ids]
-        stack, digest, choices = plan.series.stack, plan.structure_set.source.digest, plan.organ_choices
+        stack, digest, choices = plan.series.digests, plan.structure_set.source.digest, plan.organ_choices
     ct = archived_series(database.home, stack)
     return ct, read_rtstruct(read_archived(database.home, digest)), choices, list(filter(None, reviewed))
 
@@ -90,7 +90,7 @@ def _source(
     names = [row.name for row in contours.contours if row.loop_sizes and row.name not in chosen.values()]
     standard = organ_names(names, [protocol]).items()
     drawn = {organ: name for name, organ in standard if every or organ in protocol.organs} | chosen
-    load = partial(_load, database, series.stack, contours.id, drawn)
+    load = partial(_load, database, series.digests, contours.id, drawn)
     where = f"Scan {series.scan.id}" if series.scan else "A planning CT"
     return ContouredScan(
         series.patient.dicom_id,
@@ -122,7 +122,7 @@ def _clinical(scans: Sequence[Scan]) -> list[Scan]:
 def _with_plan(home: Home, scan: Scan) -> Callable[[], ScanWithPlan] | None:
     if not (scan.plan and scan.plan.structure_set.source):
         return None
-    stacks, regs = (scan.series.stack, scan.plan.series.stack), [scan.reg.digest] if scan.reg else []
+    stacks, regs = (scan.series.digests, scan.plan.series.digests), [scan.reg.digest] if scan.reg else []
     return partial(_planned, home, *stacks, scan.plan.structure_set.source.digest, regs, scan.same_patient)
 
 

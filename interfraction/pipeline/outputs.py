@@ -18,6 +18,7 @@ from interfraction.pipeline.stages import Aligned, Contoured
 from interfraction.pipeline.synthetic import Synthetic
 from interfraction.protocols import Protocol
 from interfraction.qa.action_levels import Measured
+from interfraction.qa.verdict import findings_as_json
 
 
 def write_contours(aligned: Aligned, contoured: Contoured, folder: Path) -> dict[str, Any]:
@@ -84,7 +85,7 @@ def _write_contours(
 
 
 def _findings(contoured: Contoured) -> dict[str, Any]:
-    return {"findings": [finding.as_json() for finding in contoured.findings]}
+    return findings_as_json(contoured.findings)
 
 
 def _organ(measured: Measured) -> dict[str, Any]:

@@ -26,6 +26,7 @@ from interfraction.protocols import Matched, Organ, Protocol, Role
 from interfraction.qa.action_levels import Measured, check_levels, check_outline
 from interfraction.qa.findings import Finding, Message
 from interfraction.qa.metrics import compare, volume_and_centroid
+from interfraction.qa.verdict import anatomy_gaps
 from interfraction.registration.checks import Quality, assess, judge, unfold
 from interfraction.registration.correction import with_plan_as_guide
 from interfraction.registration.deformable import Interrupt
@@ -171,6 +172,7 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
         *findings,
         *(item for part in parts for item in part.findings),
         *check_outline(outline_mm, plan.protocol),
+        *anatomy_gaps([item for part in parts for item in part.measured], outline_mm, plan.protocol),
         *(synthetic.findings if synthetic else ()),
     )
 

@@ -21,8 +21,11 @@ from interfraction.pipeline.plan import prepare_plan
 from interfraction.pipeline.stages import PLAN_ONLY, align, contour, contour_without_plan, synthesise
 from interfraction.pipeline.synthetic import by_cyclegan
 from interfraction.protocols import Protocol
+from interfraction.qa.findings import Message
+from interfraction.qa.verdict import verdict_of
 from interfraction.registration.preprocessing import PreprocessedCbct
 
+NO_DOSE_HERE = Message.DOSE_UNCHECKED(cause="Import the course to have its dose judged against goals.")
 STEPS = ("Reading the scan", "Reading the plan", "Registering", "Making the synthetic CT", "Contouring", "Writing")
 
 
@@ -53,10 +56,11 @@ def contour_folder(
     announce(next(steps))
     synthetic = synthesise(aligned)
     announce(next(steps))
-    contoured = contour(aligned, synthetic)
+    contoured = contour(aligned, synthetic).with_findings(NO_DOSE_HERE)
     announce(next(steps))
+    verdict = verdict_of([finding.severity for finding in contoured.findings])
     with _replacing(out) as scratch:
-        report = write_contours(aligned, contoured, scratch) | {"plan_dose": plan_dose}
+        report = write_contours(aligned, contoured, scratch) | {"plan_dose": plan_dose, "verdict": verdict}
         return write_rest(aligned, synthetic, contoured, report, scratch)
 
 

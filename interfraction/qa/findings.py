@@ -10,6 +10,7 @@ from enum import Enum, IntEnum, StrEnum, auto
 class Severity(IntEnum):
     """A note only informs, a warning asks for a look, and an action asks for a decision."""
 
+    UNCHECKED = 0  # a gap: a check that could not be made, or that rests on an assumption
     NOTE = 1
     WARNING = 2
     ACTION = 3
@@ -45,6 +46,23 @@ class Code(StrEnum):
     DOSE_GOAL = auto()
     RECALCULATE = auto()
     NO_DOSE = auto()
+    ORGAN_UNMATCHED = auto()
+    MATCH_DIFFERS = auto()
+    PARTIAL_FRACTION = auto()
+    RECALL = auto()
+    # These are gaps, which `status --json` lists under `unchecked`.
+    NOT_ASSESSED = auto()
+    ORGAN_MISSING = auto()
+    ORGAN_UNCHECKED = auto()
+    OUTLINE_UNCHECKED = auto()
+    MATCH_ASSUMED = auto()
+    FRACTIONS_ASSUMED = auto()
+    FRACTION_UNMEASURED = auto()
+    PLAN_ASSUMED = auto()
+    PLAN_UNUSED = auto()
+    DOSE_UNCHECKED = auto()
+    GOALS_MISSING = auto()
+    GOAL_UNCHECKED = auto()
 
 
 @dataclass(frozen=True)
@@ -61,7 +79,7 @@ class Finding:
         return vars(self) | {"severity": self.severity.name.lower()}
 
 
-NOTE, WARNING, ACTION = Severity
+GAP, NOTE, WARNING, ACTION = Severity
 _RECALCULATE = "Recalculate the dose on the synthetic CT."
 _COMPARE = "compare the two before calculating dose on it."
 _VOLUMES = "({volume_cc:.0f} cc against {planned_cc:.0f} cc)."
@@ -180,7 +198,68 @@ class Message(Enum):
     GOAL_UNSET = Code.DOSE_GOAL, WARNING, "No dose limit is set for {organs}; edit the course's goals."
     NO_DOSE = Code.NO_DOSE, WARNING, "There is no dose estimate. {cause}"
     NOT_PHOTONS = Code.RECALCULATE, ACTION, "The dose of this {radiation} plan cannot be estimated. " + _RECALCULATE
-    DEPTH_CHANGED = Code.RECALCULATE, ACTION, "The target lies {mm:.0f} mm {way} in water along {beam}. " + _RECALCULATE
+    DEPTH_CHANGED = (
+        Code.RECALCULATE, ACTION,
+        "Along {beam}, the target's water-equivalent depth is {mm:.0f} mm {way} than planned. " + _RECALCULATE,
+    )
+
+    # The course, its records and its reviews.
+    ORGAN_UNMATCHED = (
+        Code.ORGAN_UNMATCHED, WARNING, "The plan has no {organ}. If {name!r} is that organ, say so, and it is checked."
+    )
+    OTHER_MATCH = Code.MATCH_DIFFERS, WARNING, "Another REG of this scan lies {mm:.1f} mm from the match that is used."
+    COUCH_DIFFERS = (
+        Code.MATCH_DIFFERS, WARNING,
+        "The record shows the couch {mm:.1f} mm from where the match puts it, so the match may not have been applied.",
+    )
+    PARTIAL_FRACTION = Code.PARTIAL_FRACTION, WARNING, "The records give fraction {number} {share:.0%} of its MU."
+    RECALL = (
+        Code.RECALL, WARNING,
+        "Contours went to {places} as approved, and that approval no longer stands; replace them there.",
+    )
+    ACCEPTED = Code.NOT_ASSESSED, NOTE, "{gap} Accepted for this course by {by} on {day}."
+
+    # The gaps.
+    NOT_ASSESSED = Code.NOT_ASSESSED, GAP, "The scan has not been assessed yet."
+    DOSE_PENDING = Code.NOT_ASSESSED, GAP, "The dose is being worked out."
+    ORGAN_MISSING = Code.ORGAN_MISSING, GAP, "The plan has no {organ}, so its action levels are not checked."
+    ORGAN_TRUNCATED = (
+        Code.ORGAN_UNCHECKED, GAP, "{organ} is cut by the field of view, so its loss of volume and shift are unknown."
+    )
+    ORGAN_REJECTED = Code.ORGAN_UNCHECKED, GAP, "The contour of {organ} was rejected, so the organ is not checked."
+    OUTLINE_UNCHECKED = Code.OUTLINE_UNCHECKED, GAP, "Too little of the body outline is in the image to check it."
+    NO_MATCH = Code.MATCH_ASSUMED, GAP, "No treatment match is known, so an ideal couch shift is assumed."
+    MATCH_UNCONFIRMED = (
+        Code.MATCH_ASSUMED, GAP,
+        "This XVI export may show the position before the couch correction. It is taken as the treated one.",
+    )
+    FRACTIONS_ASSUMED = (
+        Code.FRACTIONS_ASSUMED, GAP,
+        "No treatment record has come for {count} earlier fractions, which are inferred from the scans and weekdays.",
+    )
+    RECORDS_INCOMPLETE = (
+        Code.FRACTIONS_ASSUMED, GAP, "The records that have come give fraction {number} {share:.0%} of its MU."
+    )
+    FRACTION_UNMEASURED = (
+        Code.FRACTION_UNMEASURED, GAP,
+        "The scan or dose of fraction {numbers} could not be used, so the accumulated dose takes it as planned.",
+    )
+    PLAN_ASSUMED = (
+        Code.PLAN_ASSUMED, GAP, "Several RT Plans now fit, and the one that this scan was first given is assumed."
+    )
+    PLAN_UNKNOWN = (
+        Code.PLAN_ASSUMED, GAP, "The plan or planned dose of fraction {numbers} is unknown, and is taken as today's."
+    )
+    PLAN_UNUSED = (
+        Code.PLAN_UNUSED, GAP, "The RT Plan {label!r} has not been delivered, so the projected dose leaves it out."
+    )
+    DOSE_UNCHECKED = Code.DOSE_UNCHECKED, GAP, "No dose goal can be judged. {cause}"
+    DOSE_INCOMPLETE = Code.DOSE_UNCHECKED, GAP, "{cause}"
+    NO_TARGET = Code.GOALS_MISSING, GAP, "The plan has no GTV, CTV or target organ, so no target's dose is checked."
+    NO_ORGAN_GOALS = (
+        Code.GOALS_MISSING, GAP, "The protocol has no organ goals for {course}; set this course's own goals."
+    )
+    GOAL_UNCHECKED = Code.GOAL_UNCHECKED, GAP, "{organ} {metric} is not checked, since {cause}."
 
     def __init__(self, code: Code, severity: Severity, wording: str) -> None:
         self.code, self.severity, self.wording = code, severity, wording

@@ -30,7 +30,7 @@ class OrganDay:
 
 @dataclass(frozen=True)
 class Day:
-    """A scan day is represented by its last scan."""
+    """A day of the trend is the scan that describes one fraction."""
 
     scan_id: int
     result_id: int
@@ -40,6 +40,7 @@ class Day:
     engine: str
     outline_mm: float | None
     organs: dict[str, OrganDay] = field(default_factory=dict)
+    rtplan: str | None = None  # the UID of the one that was delivered
 
 
 def systematic_changes(days: Sequence[Day], protocol: Protocol) -> list[Finding]:

@@ -10,10 +10,10 @@ from interfraction import __version__
 from interfraction.clinic.dose_tracking.goals import rows_of
 from interfraction.clinic.findings import needing_attention
 from interfraction.clinic.lookup import find_patient, protocol_for_course
-from interfraction.clinic.status import fraction_label, shown_name
+from interfraction.clinic.status import fraction_label, scan_label, shown_name
 from interfraction.clinic.trends import days_of
 from interfraction.clinic.worklist import items_of_patient
-from interfraction.db import Database, Session, views
+from interfraction.db import Database, Session, course_rows, views
 from interfraction.db.columns import now
 from interfraction.db.contours import structures_of
 from interfraction.db.file_store import archived_series
@@ -24,7 +24,7 @@ from interfraction.protocols import Protocol, Role
 from interfraction.reports.dose import dvh_figure, explanation, goal_table
 from interfraction.reports.pdf import Document
 from interfraction.reports.pictures import printed, scan_picture
-from interfraction.reports.tables import MATCHES, Table, organ_table, state_words, words_of
+from interfraction.reports.tables import MATCHES, Table, decision_words, organ_table, state_words, words_of
 from interfraction.reports.trends import COLUMNS, Measure, panels, trend_figure
 from interfraction.settings import Home
 
@@ -35,6 +35,7 @@ def course_report(database: Database, dicom_id: str) -> bytes:
     """Return a patient's course report as a PDF."""
     with database.read() as session:
         patient = find_patient(session, dicom_id)
+        dicom_id = patient.dicom_id
         items, who = items_of_patient(session, patient)[::-1], f"{dicom_id} · {shown_name(patient.name)}"
         if not items:
             raise InputError("The patient has no scan yet, so there is nothing to report.")
@@ -52,7 +53,7 @@ def course_report(database: Database, dicom_id: str) -> bytes:
 
 
 def _course(document: Document, home: Home, session: Session, course: Course, protocol: Protocol) -> None:
-    days, first, last = days_of(session, course), course.fractions[0], course.fractions[-1]
+    days, first, last = days_of(course_rows.scans_of(session, course)), course.fractions[0], course.fractions[-1]
     document.heading(f"{protocol.label} course, {first.day} to {last.day}", 13)
     unscanned = sum(not fraction.scan_day for fraction in course.fractions)
     document.text(
@@ -73,19 +74,21 @@ def _course(document: Document, home: Home, session: Session, course: Course, pr
             document.heading(f"{measure} across the course")
             some = shown[start : start + PANELS_A_PICTURE]
             document.picture(printed([trend_figure(some, measure)], 1.5 * math.ceil(len(some) / COLUMNS) + 0.5))
-    document.text("Each day's last scan. Shift and Dice to plan measure change in the anatomy, not accuracy.")
+    document.text(
+        "The scan that describes each fraction. Shift and Dice to plan measure change in the anatomy, not accuracy."
+    )
 
 
 def _scan(document: Document, home: Home, result: Result, words: str) -> None:
     scan, truth = result.scan, result.scan.series.truth
-    document.heading(f"{words}: {fraction_label(scan.fraction).lower()}, {words_of(scan.series.acquired_at)}")
+    document.heading(f"{words}: {scan_label(scan).lower()}, {words_of(scan.series.acquired_at)}")
     hidden = {row.organ for row in result.changes if row.role in (Role.BODY, Role.AID)}
     today = [item for item in structures_of(truth or result.automatic) if item.contours and item.name not in hidden]
     planned = structures_of(result.placed)
     colours = {item.name: item.colour for item in planned}
     today = [replace(item, colour=colours.get(item.name, item.colour)) for item in today]
     flagged = [item for row in needing_attention(result) for item in today if item.name == row.organ]
-    cbct = archived_series(home, scan.series.stack).volume
+    cbct = archived_series(home, scan.series.digests).volume
     through = np.concatenate((flagged or today)[0].contours).mean(0) if today else cbct.grid.centre_mm
     document.picture(scan_picture(cbct, today, planned, through))
     contours = f"contours approved by {truth.reviewed_by}" if truth else "unapproved automatic contours"
@@ -113,13 +116,10 @@ def _reviews(document: Document, scans: Sequence[Scan]) -> None:
     document.heading("Decisions and approvals")
     rows: list[Sequence[object]] = []
     for scan in scans:
-        label = fraction_label(scan.fraction)
+        label = scan_label(scan)
         if truth := scan.series.truth:
             rows.append((label, truth.reviewed_at, truth.reviewed_by, "Contours approved", None))
-        rows += [
-            (label, d.decided_at, d.decided_by, d.choice.capitalize() + " (no longer stands)" * d.void, d.note)
-            for d in scan.decisions
-        ]
+        rows += [(label, d.decided_at, d.decided_by, decision_words(d), d.note) for d in scan.decisions]
     if rows:
         document.table(Table(("Fraction", "When", "Who", "What", "Note"), rows), (2, 2.2, 2, 3, 5))
     else:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from html import escape
+from itertools import cycle
 
 import plotly.graph_objects as go
+from plotly.colors import hex_to_rgb, qualitative
 
 from interfraction.db.models import DailyDose
 from interfraction.dose.dvh import SHARES
@@ -14,8 +16,8 @@ from interfraction.qa.findings import Severity
 from interfraction.reports.figures import blank_figure
 from interfraction.reports.tables import Table, number
 
-SIGNS = {Severity.ACTION: "▲", Severity.WARNING: "△", Severity.NOTE: "○"}
-OTHER_COLOURS = (220, 38, 38), (124, 58, 237), (15, 118, 110), (100, 116, 139)
+SIGNS: dict[int, str] = {Severity.ACTION: "▲", Severity.WARNING: "△"}
+TARGET_COLOUR = 220, 38, 38
 
 
 def goal_table(rows: Sequence[GoalRow]) -> Table:
@@ -29,7 +31,7 @@ def goal_table(rows: Sequence[GoalRow]) -> Table:
         return f"{row.metric.name} {row.goal.demand}".replace("<=", "≤").replace(">=", "≥")
 
     def state(row: GoalRow) -> str:
-        sign = "✓" if row.state is GoalState.MET else SIGNS[row.finding.severity if row.finding else Severity.NOTE]
+        sign = "✓" if row.state is GoalState.MET else SIGNS.get(row.finding.severity if row.finding else 0, "○")
         return f"{sign} {row.state.format(row.loss_percent)}"
 
     has_sums = any(row.summed is not None for row in rows)
@@ -49,13 +51,15 @@ def goal_table(rows: Sequence[GoalRow]) -> Table:
 
 def explanation(record: DoseRecord, dose: DailyDose) -> str:
     """Say in words what a day's dose figures rest on."""
-    words = [f"This is {record.caveat}. Planned and today are as if the whole course went like that."]
+    words = [
+        f"This is {record.caveat}.",
+        "Planned is the sum of the course's plans, and Today gives every fraction today's dose.",
+    ]
     if record.delivered:
         words.append(
-            f"Accumulated: {record.delivered} of {record.total} fractions, {record.scanned} through their "
-            "scan's deformation "
-            f"and {record.delivered - record.scanned} with no usable scan, taken as planned. "
-            "Projected: the rest go like the mean of the scanned days."
+            f"Accumulated covers {record.delivered} of {record.total} fractions: {record.scanned} from scans, "
+            f"and {record.delivered - record.scanned} with no usable scan taken as planned. "
+            "Projected gives each remaining fraction the mean dose of the scanned ones."
         )
     if not any(organ.is_target for organ in record.organs.values()):
         words.append("The plan has no GTV, CTV or prostate, so no target is judged.")
@@ -67,9 +71,9 @@ def explanation(record: DoseRecord, dose: DailyDose) -> str:
 def dvh_figure(record: DoseRecord, protocol: Protocol, kind: str) -> go.Figure:
     """Plot one kind of DVH, solid, beside the plan's, dotted. A truncated organ has none for the day."""
     title = f"{kind.capitalize()} (solid) and planned (dotted)" + "; not a recalculation" * (record.basis == ESTIMATE)
-    traces = []
-    for place, (name, organ) in enumerate(record.organs.items()):
-        rgb = protocol.levels_of(name, "organ").colour or OTHER_COLOURS[0 if organ.is_target else 1 + place % 3]
+    traces, others = [], cycle(map(hex_to_rgb, qualitative.Dark24))
+    for name, organ in record.organs.items():
+        rgb = protocol.levels_of(name, "organ").colour or (TARGET_COLOUR if organ.is_target else next(others))
         colour = "#{:02x}{:02x}{:02x}".format(*(round(0.85 * part) for part in rgb))
         named = {"name": escape(name), "legendgroup": escape(name), "hovertemplate": "%{y:.1f}% gets %{x:.1f} Gy"}
         for shown, dash, width in (

@@ -7,7 +7,7 @@ from datetime import date, datetime
 from io import StringIO
 
 from interfraction.clinic.worklist import Priority, WorklistItem
-from interfraction.db.models import Export, Result
+from interfraction.db.models import Decision, Export, Result
 from interfraction.imaging.structures import ReviewMark
 from interfraction.qa.trends import Day
 
@@ -70,6 +70,12 @@ def state_words(item: WorklistItem) -> str:
     return (item.state if item.priority is Priority.UNDER_WAY else item.priority.name).replace("_", " ").capitalize()
 
 
+def decision_words(decision: Decision) -> str:
+    """Say what was decided and, if it no longer stands, why."""
+    void = f" (no longer stands. {decision.void_reason})" if decision.void_reason else " (no longer stands)"
+    return decision.choice.capitalize() + void * decision.void
+
+
 def place_of(export: Export) -> str:
     """Name where an export went, without showing a folder's path."""
     return "Files" if export.destination.startswith("/") else export.destination
@@ -83,18 +89,19 @@ def scan_table(items: Iterable[WorklistItem]) -> Table:
     return Table(("State", "Patient", "Name", "Fraction", "Acquired", "Linac", "Reason", "Scan"), rows)
 
 
-def organ_table(result: Result) -> Table:
-    """Tabulate the automatic contours against the plan's, and what the approval made of each."""
+def organ_table(result: Result, is_narrow: bool = False) -> Table:
+    """Tabulate the contours in force against the plan's, and what the approval made of each.
+
+    A narrow table leaves out the confidence once a person has reviewed the contours.
+    """
     truth = result.scan.series.truth
     verdicts: dict[str, object] = (
         {row.name: "Rejected" for row in truth.contours if row.review == ReviewMark.REJECTED} if truth else {}
     )
-    verdicts |= {
-        row.organ: "Accepted" if row.unchanged else f"{row.reviewed_volume_cc:.1f} cc" for row in result.accuracies
-    }
+    verdicts |= {row.organ: "Accepted" if row.unchanged else f"Was {row.volume_cc:.1f} cc" for row in result.accuracies}
     rows = []
     for row in result.measured:
-        volume: object = "Not contoured" if row.volume_cc is None else number(row.volume_cc)
+        volume: object = verdicts.get(row.organ, "Not contoured") if row.volume_cc is None else number(row.volume_cc)
         change: object = None
         if row.volume_cc is not None and row.truncated:
             volume, change = f"≥ {volume}", "Truncated"
@@ -112,7 +119,8 @@ def organ_table(result: Result) -> Table:
         "Confidence",
         "Review",
     )
-    return Table(headings if truth else headings[:-1], rows if truth else [row[:-1] for row in rows])
+    shown = [k for k, name in enumerate(headings) if name != ("Confidence" * is_narrow if truth else "Review")]
+    return Table(tuple(headings[k] for k in shown), [tuple(row[k] for k in shown) for row in rows])
 
 
 def trend_table(days: Iterable[Day]) -> Table:

@@ -64,8 +64,9 @@ class Panel:
     def marks(self) -> Iterator[tuple[float, str]]:
         """Yield the place and name of each change of plan or engine."""
         for before, day in pairwise(self.days):
-            if before.plan_id != day.plan_id or before.engine != day.engine:
-                yield day.scan_day - 0.5, "Replan" if before.plan_id != day.plan_id else "New engine"
+            is_replan = before.plan_id != day.plan_id or (before.rtplan != day.rtplan and before.rtplan and day.rtplan)
+            if is_replan or before.engine != day.engine:
+                yield day.scan_day - 0.5, "Replan" if is_replan else "New engine"
 
 
 def panels(days: Sequence[Day], protocol: Protocol, measure: Measure) -> list[Panel]:

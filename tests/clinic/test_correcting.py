@@ -80,7 +80,7 @@ def test_an_edit_voids_the_approval_and_a_stale_or_stray_one_is_refused(clinic):
     clinic.take(rtstruct(case.cbct, organ_contours(HEIGHTS[2:-12])))  # back from the planning system
     assert listed(clinic) == [("PHANTOM-1", Priority.UNDER_WAY)]  # until its dose has followed the approval
     clinic.work()
-    assert listed(clinic) == [("PHANTOM-1", Priority.WITHIN_LEVELS)]
+    assert listed(clinic) == [("PHANTOM-1", Priority.INCOMPLETE)]
     assert_refused(
         interfraction("report", "NOBODY", "--out", clinic.home.path / "r.pdf", "--home", clinic.home.path), "No patient"
     )
@@ -124,6 +124,6 @@ def test_held_and_missing_scans_rank_above_good_ones(clinic):
         ("PLANLESS", Priority.HELD),
         ("UNSCANNED", Priority.NO_SCAN),
         ("STALLED", Priority.NO_SCAN),
-        ("GOOD", Priority.WITHIN_LEVELS),
+        ("GOOD", Priority.INCOMPLETE),
     ]
     assert listed(clinic, "_") == []

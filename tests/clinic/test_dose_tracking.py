@@ -10,7 +10,8 @@ import pytest
 from scipy import ndimage
 
 from interfraction.clinic.contouring.plans import warm_up_engines
-from interfraction.clinic.dose_tracking.goals import rows_of, set_goals
+from interfraction.clinic.dose_tracking.editing import set_goals
+from interfraction.clinic.dose_tracking.goals import rows_of
 from interfraction.clinic.export.folder import export_folder
 from interfraction.clinic.review.reviewing import decide
 from interfraction.db import views
@@ -46,7 +47,7 @@ def planned(clinic, *beams, position="HFS", fractions=20, ct=None, names=None, w
     ct = ct or ct_series(position=position)
     contours = {(names or {}).get(name, name): loops for name, loops in organ_contours(HEIGHTS).items()}
     structure_set = rtstruct(ct, contours)
-    plan = rtplan(structure_set, fractions)
+    plan = rtplan(structure_set, fractions, [item.BeamNumber for item in beams] or (1, 2))
     plan.BeamSequence = list(beams)
     clinic.take(*ct, structure_set, plan, *[rtdose(ct, plan, position=position, size=2.5)] * with_dose)
     return ct, plan
@@ -90,7 +91,7 @@ def test_a_known_shift_in_a_known_gradient_gives_the_analytic_dose(clinic, posit
 
 
 def test_twenty_unchanged_fractions_add_up_to_the_plan(clinic, tmp_path):
-    ct, plan = planned(clinic, beam(1, 0))
+    ct, _ = planned(clinic, beam(1, 0))
     days = 3 + np.random.default_rng(0).permutation(20)
     clinic.take(*(image for day in days for image in scanned(ct, day, series=coarse.cbct_series)))
     scans, kept = clinic.work(), judged(clinic)[0]
@@ -106,7 +107,7 @@ def test_twenty_unchanged_fractions_add_up_to_the_plan(clinic, tmp_path):
     )
     assert (about.frame_uid, about.plan_uid, dciodvfy_errors(path, "RTDose")) == (
         ct[0].FrameOfReferenceUID,
-        plan.SOPInstanceUID,
+        None,
         [],
     )
     scans = clinic.status()
@@ -132,24 +133,24 @@ def test_late_doses_unscanned_days_second_scans_and_a_replan_are_all_counted(cli
 
     shown = json.loads(interfraction("dose", clinic.status()[-1]["scan"], "--json", "--home", clinic.home.path).stdout)
     assert shown["goals"][0]["accumulated"] == pytest.approx(prostate.accumulated.dose_to(95), abs=0.051)
-    assert "3 of 10 fractions, 1 through their scan's deformation and 2 with no usable scan" in shown["basis"]
+    assert "3 of 10 fractions: 1 from scans, and 2 with no usable scan" in shown["basis"]
 
     # The new CT is of the patient lying 9 mm further left, and its plan has the same dose in the 7 fractions left.
     for path in clinic.home.results.glob("*/dose-*.npz"):
         path.unlink()
     moved = np.array([9, 0, 0])
-    new = ct_series(lambda points: phantom_hu(points - moved), like=ct[0], day="20260312")
+    new = ct_series(lambda points: phantom_hu(points - moved), like=ct[0], day="20260311")
     structure_set = rtstruct(
         new, {name: [loop + moved for loop in loops] for name, loops in organ_contours(HEIGHTS).items()}
     )
     replan = rtplan(structure_set, 7)
-    clinic.take(*new, structure_set, replan, rtdose(new, replan, 0.7, size=2.5), *scanned(new, 13, moved))
+    clinic.take(*new, structure_set, replan, rtdose(new, replan, 0.7, size=2.5), *scanned(new, 12, moved))
     clinic.work()
     kept = judged(clinic)[0]
     prostate = kept.organs["Prostate"]
     assert (kept.delivered, kept.scanned, kept.total, kept.remark) == (4, 2, 10, "")
     assert prostate.accumulated.mean_gy == pytest.approx(0.3 * gy + 0.18 + 0.1 * (gy + 0.9), abs=0.05)
-    assert prostate.planned.mean_gy == pytest.approx(gy + 0.9, abs=0.05)
+    assert prostate.planned.mean_gy == pytest.approx(0.3 * gy + 0.7 * (gy + 0.9), abs=0.05)
 
 
 def test_a_thinner_patient_asks_for_a_recalculation_only_along_the_beams_that_see_it(clinic):
@@ -160,7 +161,7 @@ def test_a_thinner_patient_asks_for_a_recalculation_only_along_the_beams_that_se
     assert [scan["dose"]["depth_change_mm"] for scan in (above, side)] == pytest.approx([0, -12 * 0.91], abs=1.5)
     assert messages(above, "recalculate") == []
     assert [judged(clinic, place)[1][0].state for place in (0, 1)] == ["Met", "Recalculate"]
-    assert "shallower in water along beam 7" in messages(side, "recalculate")[0]
+    assert re.search(r"Along beam 7, .* mm less than planned", messages(side, "recalculate")[0])
 
 
 @pytest.mark.parametrize(

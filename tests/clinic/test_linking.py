@@ -7,7 +7,7 @@ import pytest
 from interfraction.clinic.lookup import find_scan
 from interfraction.clinic.review.resolving import resolve
 from interfraction.clinic.trends import days_of
-from interfraction.db import views
+from interfraction.db import course_rows, views
 from interfraction.db.models import Course, Plan
 from tests.kit.coarse import HEIGHTS, Case, cbct_series, ct_series
 from tests.kit.objects import FAR_AWAY, reference, reg, rtplan, rtstruct, under_new_uids, write
@@ -87,7 +87,10 @@ def test_fractions_go_by_acquisition_and_a_days_last_scan_is_trended(clinic):
         clinic.take(*cbct_series(case.ct, day=day, AcquisitionTime=time))
     assert [scan["fraction"] for scan in clinic.work()] == [1, 1, 2]
     with clinic.database.read() as session:
-        trended = [find_scan(session, day.scan_id) for day in days_of(session, session.query(Course).one())]
+        trended = [
+            find_scan(session, day.scan_id)
+            for day in days_of(course_rows.scans_of(session, session.query(Course).one()))
+        ]
         assert [f"{scan.series.acquired_at:%d %H%M}" for scan in trended] == ["09 1010", "11 0900"]
 
 

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from interfraction.clinic.linking.fractions import course_numbers
+from interfraction.clinic.course import Basis, build_course
 from interfraction.clinic.status import fraction_label
 from interfraction.db import views
-from interfraction.formats.dicom.rtrecord import TreatmentRecord
+from interfraction.formats.dicom.rtrecord import DeliveredBeam
 from tests.kit.coarse import Case, cbct_series
 from tests.kit.objects import record, reference, rtplan
 from tests.kit.programs import interfraction
@@ -63,20 +63,20 @@ def test_a_record_joins_the_scans_that_name_its_plan_and_no_other_patient_or_pla
         (["A1", "A2", "B3", "B4"], [1, 2, 3, 4]),
         (["A1 B1", "A2 B2", "A3"], [1, 2, 3]),
         (["A1", "B1", "A2", "B2"], [1, 2, 3, 4]),
-        (["A1", "A2", "A2 A3", "A4"], [1, 2, 3, 4]),
-        (["A1", "A0", "A3"], [1, None, 3]),
+        (["A1", "A2 A3", "A4"], [1, 2, 3, 4]),
+        (["A1", "A0", "A3"], [1, 2, 3]),
     ],
-    ids=["gap", "joined late", "replan", "revision", "two at once", "in turn", "made up", "unnumbered"],
+    ids=["gap", "joined late", "replan", "revision", "two at once", "in turn", "two in a day", "unnumbered"],
 )
 def test_a_course_is_numbered_across_its_plans(days, expected):
     records = [
-        TreatmentRecord(f"2026-03-{k + 10}", word[0], 1, int(word[1]) or None, None)
+        DeliveredBeam(f"2026-03-{k + 10}T10:{minute}0:00", word[0], 1, int(word[1]) or None)
         for k, day in enumerate(days)
-        for word in day.split()
+        for minute, word in enumerate(day.split())
     ]
-    assert [number for _, (number, _) in course_numbers(records)] == expected
+    assert [item.number for item in build_course({}, records, []) if item.basis is Basis.RECORD] == expected
 
 
 def test_a_replan_for_the_rest_of_the_course_keeps_its_end():
-    records = [TreatmentRecord("2026-03-10", "A", 1, 12, 20), TreatmentRecord("2026-03-11", "B", 1, 1, 8)]
-    assert [numbers for _, numbers in course_numbers(records)] == [(12, 20), (13, 20)]
+    records = [DeliveredBeam("2026-03-10", "A", 1, 12, 20), DeliveredBeam("2026-03-11", "B", 1, 1, 8)]
+    assert [(item.number, item.total) for item in build_course({}, records, [])[-2:]] == [(12, 20), (13, 20)]

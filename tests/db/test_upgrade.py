@@ -22,6 +22,7 @@ from tests.kit.phantom import VOLUMES_CC
 from tests.kit.programs import interfraction
 from tests.kit.rows import all_rows, reviewed_organs, treat
 
+DERIVED = "details", "inputs", "wanted", "is_pending"  # more is now read from an object, and goes into each hash
 LONG_AGO = datetime(2026, 3, 9)
 
 
@@ -90,15 +91,24 @@ def test_the_released_home_and_backup_open_whole(released, new_clinic, source):
         clinic = Clinic(released / "home")
     home = "--home", clinic.home.path
 
-    for name, rows in all_rows(clinic).items():
+    now = json.loads(interfraction("status", "--json", *home).stdout)
+    for name, rows in ((name, rows) for name, rows in all_rows(clinic).items() if name not in ("findings", "jobs")):
         for new, row in zip(rows, stored.get(name, ()), strict=True):
-            kept = {key: value for key, value in new.items() if key in row}
+            skipped = (*DERIVED, "id") if name == "organ_accuracies" else DERIVED  # they are measured again
+            new = new | (new.get("automatic") or {})  # a corrected organ keeps its first figures there
+            kept = {key: value for key, value in new.items() if key in row and key not in skipped}
             assert {key: v.replace(tzinfo=None) if isinstance(v, datetime) else v for key, v in kept.items()} == {
                 key: row[key] for key in kept
             }
     then = json.loads((released / "status.json").read_text().replace('"home/', f'"{clinic.home.path}/'))
-    assert json.loads(interfraction("status", "--json", *home).stdout) == then
-    assert clinic.work() == then  # and nothing is calculated again
+    # The second scan was corrected. Its figures are now the correction's, which its dose and the next must follow.
+    assert [scan["dose"]["is_owed"] for scan in now] == [False, True, True]
+    after = clinic.work()
+    changed = [{key for key in old if new[key] != old[key]} for new, old in zip(after, then, strict=True)]
+    assert changed == [set(), {"organs", "findings"}, set()]
+    assert after[1]["organs"]["Bladder"]["volume_cc"] in [row.reviewed_cc for row in reviewed_organs(clinic)]
+    assert [scan["verdict"] for scan in after] == ["warning", "warning", "action"]
+    assert [{gap["code"] for gap in scan["unchecked"]} for scan in after] == [{"goal_unchecked"}] * 3
     assert len(reviewed_organs(clinic)) == 6
     for scan in then:
         assert read_file(Path(scan["rtstruct"])).PatientID == scan["patient_id"]

@@ -49,7 +49,7 @@ def changed(dataset, **attributes):
     [
         ([PLAN, rtdose(CT, PLAN), rtdose(CT, PLAN, 0.5, "BEAM", 1), rtdose(CT, PLAN, 0.5, "FRACTION")], HIGHEST_GY),
         ([rtdose(CT, PLAN)], HIGHEST_GY),
-        ([PLAN, rtdose(CT, PLAN, 2), changed(rtdose(CT, PLAN), ContentDate="20260305")], HIGHEST_GY),
+        ([PLAN, rtdose(CT, PLAN, 2), changed(rtdose(CT, PLAN), ContentDate="20260305")], "2 different RT Doses"),
         ([PLAN], "No RT Dose has come"),
         ([PLAN, rtdose(CT, PLAN, 0.5, "BEAM", 1)], "for beam 2"),
         ([rtdose(CT, PLAN, 0.5, "BEAM", 1)], "RT Plan is needed"),

@@ -136,15 +136,33 @@ def test_a_name_stays_text_in_pages_csv_and_pdf(site, page):
 def test_a_second_reviewer_is_told_and_overwrites_nothing(site, page):
     sign_in(page, f"{site.url}/fraction?scan=1", "reviewer")
     expect(page.get_by_role("button", name="Decide only")).to_be_visible()
+    choose(page, "Decision", "Continue")
     decide(site.database, 1, "admin", Choice.IMAGE_AGAIN, "")
     page.get_by_role("button", name="Approve", exact=True).click()
     expect(page.get_by_text("so nothing was saved")).to_be_visible()
     assert (site.status()[0]["decision"], site.status()[0]["approved_by"]) == ("image again", None)
     page.get_by_role("button", name="Show it as it is now").click()
+    choose(page, "Decision", "Continue")
     choose(page, "Reject", "Rectum")
     page.keyboard.press("Escape")
     page.get_by_role("button", name="Approve", exact=True).click()
-    expect(page.get_by_role("row").filter(has_text="Rectum").first).to_contain_text("Rejected")
+    expect(page.get_by_text("The contour of Rectum was rejected")).to_be_visible()
+    expect(page.get_by_role("cell", name="Rejected", exact=True).first).to_be_visible()
+
+
+def test_a_gap_is_shown_and_can_be_accepted_for_the_course(site, page):
+    case = Case(ct_series(PatientID="NO-DOSE"))
+    site.take(*case.plan_objects, *case.cbct)
+    site.work()
+    sign_in(page, site.url, "reviewer")
+    expect(page.get_by_role("row").filter(has_text="NO-DOSE")).to_contain_text("Not all checked")
+    page.get_by_role("link", name="NO-DOSE").click()
+    page.get_by_text("Accept what cannot be checked").click()
+    choose(page, "Accept for this course", "No RT Dose has come")
+    page.keyboard.press("Escape")
+    page.get_by_role("button", name="Accept for this course").click()
+    expect(page.get_by_text("assessed again")).to_be_visible()
+    assert [scan["verdict"] for scan in site.status() if scan["patient_id"] == "NO-DOSE"] == ["ok"]
 
 
 def test_a_held_scan_is_resolved_and_its_name_remembered(site, page):
@@ -174,7 +192,7 @@ def test_the_dose_is_shown_with_its_basis_and_its_goals_can_be_edited(site, page
     page.get_by_label("Dose", exact=True).check()
     page.get_by_label("Axial").hover()
     expect(page.locator("output[name=where]")).to_contain_text(" Gy")
-    expect(page.get_by_text("not a recalculation. Planned and today")).to_be_visible()
+    expect(page.get_by_text("not a recalculation. Planned is")).to_be_visible()
     assert dcmread(downloaded(page, "Accumulated dose (RTDOSE)").path()).DoseComment.startswith(
         "Accumulated estimate, 1 fx"
     )

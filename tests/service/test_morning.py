@@ -10,7 +10,7 @@ from interfraction.clinic.accounts import add_user
 from interfraction.db.access_models import Access
 from interfraction.formats.dicom.rtstruct import read_rtstruct
 from tests.kit.browsing import PASSWORD, choose, paint, sign_in
-from tests.kit.objects import Case, cbct_series, ct_series
+from tests.kit.objects import Case, cbct_series, ct_series, rtdose, rtplan
 from tests.kit.phantom import phantom_hu
 from tests.kit.programs import eventually
 from tests.kit.rows import reviewed_organs
@@ -21,6 +21,7 @@ def test_the_morning(service, planning_system, page):
     for patient_id, radius in (("EMPTIED", 20), ("STEADY", 27)):
         ct = ct_series(PatientID=patient_id)
         case = Case(ct, cbct=cbct_series(ct, anatomy=partial(phantom_hu, bladder_radius=radius)))
+        case.with_plan = [plan := rtplan(case.rs), rtdose(ct, plan, size=2.5)] if patient_id == "STEADY" else []
         service.receive(case.plan_objects + case.cbct)
         service.finished(case.cbct[0].SeriesInstanceUID)
     with planning_system:
@@ -50,7 +51,7 @@ def walk(page, service, tps):
     choose(page, "Decision", "Coach preparation")
     page.get_by_role("textbox", name="Note").fill("Drink earlier")
     page.get_by_role("button", name="Approve", exact=True).click()
-    expect(page.get_by_text("Decision by physicist: coach preparation. Drink earlier")).to_be_visible()
+    expect(page.get_by_text("Decision by physicist: Coach preparation. Drink earlier")).to_be_visible()
     page.get_by_role("button", name="Export", exact=True).click()
     expect(page.get_by_role("cell", name="Sent")).to_be_visible()
     sent = eventually(lambda: [item for item in tps.objects() if item.Modality == "RTSTRUCT"])
@@ -75,6 +76,6 @@ def walk(page, service, tps):
 
     page.get_by_role("link", name="Patient").click()
     page.locator(".js-plotly-plot .point").first.click(force=True)
-    expect(page.get_by_text("Decision by physicist: continue.")).to_be_visible()
+    expect(page.get_by_text("Decision by physicist: Continue.")).to_be_visible()
     page.get_by_role("link", name="System").click()
     expect(page.get_by_text("✓ Running")).to_have_count(5)

@@ -31,7 +31,7 @@ def test_from_c_store_to_the_worklist_with_no_other_program(service):
     assert Path(scan["rtstruct"]).is_file()
     with service.database.read() as session:
         assert [(item.patient_id, item.priority) for item in worklist(session, View.OPEN)] == [
-            ("SECRET-1", Priority.WITHIN_LEVELS)
+            ("SECRET-1", Priority.INCOMPLETE)  # since no RT Dose has come
         ]
 
 

@@ -1,18 +1,18 @@
-"""A scan moves between its states here, and a run claims it."""
+"""A run claims a scan here, and gives it up if it cannot finish."""
 
 import shutil
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Self
 
-from interfraction.clinic.dose_tracking.schedule import schedule_doses
+from interfraction.clinic.assessment.updating import update_course
+from interfraction.clinic.contouring.states import move_scan
 from interfraction.clinic.patient_models import bundles_for
 from interfraction.db import Database, Session, jobs, views
-from interfraction.db.models import Job, JobKind, Plan, Scan, Series, State, StoredObject
+from interfraction.db.models import JobKind, Plan, Scan, Series, State, StoredObject
 from interfraction.errors import InterfractionError, ServiceError
 
-ON_THE_COUCH = timedelta(hours=2)
 MOST_DEATHS = 10
 
 
@@ -44,13 +44,6 @@ class ScanClaim:
     same_patient: bool
     doubted_until: datetime | None
     models: tuple[Path, ...]
-
-
-def move_scan(scan: Scan, state: State, error: InterfractionError | None = None) -> None:
-    """Change a scan's state, which voids any run under way. A patient on the couch is queued before history."""
-    scan.state, scan.reason, scan.remedy = state, error.reason if error else None, error.remedy if error else None
-    is_on_couch = (scan.series.acquired_at or datetime.min) > datetime.now() - ON_THE_COUCH
-    scan.job = Job(kind=JobKind.SCAN, priority=int(is_on_couch)) if state == State.QUEUED else None
 
 
 def claim_scan(database: Database, scan_id: int) -> ScanClaim | None:
@@ -98,8 +91,9 @@ def discard_drafts(session: Session, scan: Scan, folder: str | None = None) -> l
 def _stop(database: Database, session: Session, scan: Scan, state: State, error: InterfractionError | None) -> None:
     move_scan(scan, state, error)
     if scan.plan:  # the doses of its course have been waiting for it
-        schedule_doses(session, scan.plan.course, database.home.settings)
+        update_course(session, database.home, scan.plan.course)
 
 
 def _digests(session: Session, series: Series) -> tuple[str, ...]:
-    return tuple(views.values_of(session, StoredObject.digest, series_id=series.id, set_aside=None))
+    own = views.values_of(session, StoredObject.digest, series_id=series.id, set_aside=None)
+    return tuple(dict.fromkeys([*own, *(series.phases or ())]))

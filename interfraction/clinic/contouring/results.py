@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from interfraction.clinic.contouring.claims import ScanClaim, discard_drafts, move_scan
-from interfraction.clinic.dose_tracking.schedule import schedule_doses
+from interfraction.clinic.assessment.updating import update_course
+from interfraction.clinic.contouring.claims import ScanClaim, discard_drafts
+from interfraction.clinic.contouring.states import move_scan
 from interfraction.clinic.export.queue import queue_automatic
 from interfraction.clinic.findings import finding_rows
-from interfraction.clinic.lookup import protocol_for_course
-from interfraction.clinic.trends import judge_systematic_changes
 from interfraction.db import jobs
-from interfraction.db.columns import now
 from interfraction.db.contours import set_row
 from interfraction.db.database import Database
 from interfraction.db.models import OrganChange, Origin, Result, State
@@ -49,15 +47,12 @@ def finish(database: Database, claim: ScanClaim, found: Sequence[Finding], sct_s
             return False
         scan, result = job.scan, job.scan.results[-1]
         result.inputs, result.sct_series_uid, result.findings = scan.inputs or "", sct_series_uid, finding_rows(found)
-        scan.reopen()
+        scan.reopen("The scan has been contoured again.")
         move_scan(scan, State.DONE)
         if scan.plan:
-            judge_systematic_changes(session, scan.plan.course, protocol_for_course(database.home, scan.plan.course))
-            schedule_doses(session, scan.plan.course, database.home.settings)
+            update_course(session, database.home, scan.plan.course)
         if not scan.series.truth:
             queue_automatic(session, database.home.settings, scan, "contoured", "automatic")
-        # Reviewed contours may be waiting to be compared with this result.
-        scan.series.patient.reconcile_at = now()
         return True
 
 

@@ -3,38 +3,42 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from interfraction.clinic.assessment.updating import update_course
 from interfraction.clinic.contouring.claims import PlanInputs
 from interfraction.clinic.contouring.plans import prepared_plan
-from interfraction.clinic.dose_tracking.goals import judge_dose
 from interfraction.clinic.findings import has_finding
 from interfraction.clinic.images import match_of, plan_dose, synthetic_ct
 from interfraction.clinic.lookup import protocol_for_course
+from interfraction.clinic.review.in_force import contours_in_force, corrected_organs
 from interfraction.db import Database, Session, course_rows, jobs
 from interfraction.db.contours import grid_of_series, structures_of
 from interfraction.db.file_store import archived_series, read_archived
-from interfraction.db.models import Course, DailyDose, JobKind, Scan
+from interfraction.db.models import Course, DailyDose, JobKind, Series
+from interfraction.dose.accumulation import received
+from interfraction.dose.following import Reviewed, followed
 from interfraction.dose.record import DoseRecord
 from interfraction.errors import InputError, Remedy, log_fault, with_remedy
-from interfraction.formats.dicom.beams import fractions_of, radiation_of
+from interfraction.formats.dicom.beams import radiation_of
+from interfraction.formats.dicom.series import CtSeries
 from interfraction.formats.dose_files import load_sums, save_sums, sums_path
 from interfraction.formats.layout import DEFORMATION
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.device import on_device_or_cpu, pick_device
 from interfraction.imaging.grid import Volume
 from interfraction.pipeline import dosing
+from interfraction.pipeline.accumulating import CourseDose, Earlier, OnCt, Schedule, accumulate
 from interfraction.pipeline.dose_engine import DoseInputs, dose_engine
 from interfraction.pipeline.plan import PreparedPlan
 from interfraction.protocols import Protocol
 from interfraction.protocols.goals import parse_goal
 from interfraction.qa.findings import Code
-from interfraction.qa.pairing import by_organ
 from interfraction.registration.match import MatchSource
 from interfraction.settings import Home
 
@@ -85,7 +89,7 @@ def track_dose(
                 if dose := session.first(DailyDose, id=day[0], wanted=key):  # unless its inputs have changed meanwhile
                     for name, value in (vars(outcome) | {"made": key, "is_pending": False}).items():
                         setattr(dose, name, value)
-                    judge_dose(dose, protocol)
+                    update_course(session, home, session.get_one(Course, course_id))
                 gives_way = any(job.ticket is None for job in jobs.due(session, JobKind.SCAN))
                 if gives_way and (job := jobs.held(session, ticket)):
                     jobs.release(job)
@@ -98,9 +102,9 @@ def _next_day(database: Database, course_id: int, ticket: str) -> tuple[int, int
     with database.write() as session:
         if (job := jobs.held(session, ticket)) is None:
             return None
-        rows = course_rows.scans_of(session, session.get_one(Course, course_id))
+        scans = course_rows.scans_of(session, session.get_one(Course, course_id))
         accumulated = list[DailyDose]()
-        for dose in (result.dose for _, result in rows if result and result.dose):
+        for dose in (scan.result.dose for scan in scans if scan.result and scan.result.dose):
             if dose.is_pending:
                 while accumulated and not _sums_of(database.home, accumulated[-1]).exists():  # so it is made again
                     dose = accumulated.pop()
@@ -144,40 +148,94 @@ def _calculate(
         raise InputError(problem)
 
     named = frozenset(name.casefold() for line in scan.plan.course.goals or () for name in parse_goal(line).organs)
-    planned = _planned_dose(home, plan, tuple(scan.plan_dose["digests"]), rtplan and fractions_of(rtplan), named)
-    today = by_organ(structures_of(scan.series.truth or result.automatic), [protocol])
-    cut = {row.organ for row in result.changes if row.truncated}
+    planned = _planned_dose(home, plan, tuple(scan.plan_dose["digests"]), named)
     engine = dose_engine(home.settings.dose_engine)
-    gy = engine.dose_of_the_day(DoseInputs(plan, rtplan, planned.dose, sct, match))
-    if gy.shape != planned.dose.array.shape or not np.isfinite(gy).all():
+    gy = Volume(engine.dose_of_the_day(DoseInputs(plan, rtplan, planned.dose, sct, match)), planned.dose.grid)
+    if gy.array.shape != gy.grid.shape or not np.isfinite(gy.array).all():
         raise InputError(f"The dose method {home.settings.dose_engine} gave no usable dose on the planned dose's grid.")
-    record = dosing.dose_of_the_day(planned, gy, today, cut, grid_of_series(scan.series), match)
-    record = replace(record, is_matched=result.match_source != MatchSource.IMAGES, basis=engine.basis)
+    truncated = {row.organ for row in result.changes if row.truncated}
+    day = dosing.DayContours(contours_in_force(result, [protocol]), truncated, grid_of_series(scan.series), match)
 
-    if planned.fractions and dose.delivered:
-        path = home.results / result.folder / DEFORMATION
-        deformation = Deformation.load(path, plan.device) if path.exists() else None
-        before = _course_up_to(home, earlier, scan) if earlier else None
-        record, sums = dosing.accumulate(record, plan, planned, gy, deformation, before, dose.delivered, dose.total)
-        save_sums(sums, _sums_of(home, dose))
+    course, about = None, dict[str, Any](total=dose.total)
+    if dose.schedule:
+        course, about = _accumulate(home, session, dose, earlier, plan, planned, day, gy)
+        save_sums(course.sums, _sums_of(home, dose))
         outcome.is_accumulated = True
+    elif dose.delivered:
+        about["remark"] = "Nothing is accumulated: no one RT Plan gives the number of fractions."
     else:
-        why = "the records show no treatment on this day"
-        why = why if planned.fractions else "no one RT Plan gives the number of fractions"
-        record = replace(record, remark=f"Nothing is accumulated: {why}.", total=planned.fractions)
-    outcome.record = record.stored()
+        about["remark"] = "Nothing is accumulated: the course shows no treatment with this scan."
+    record = dosing.dose_record(
+        planned, day, gy, course, [name for name, organ in protocol.organs.items() if organ.is_gut]
+    )
+    is_matched = result.match_source != MatchSource.IMAGES
+    outcome.record = replace(record, is_matched=is_matched, basis=engine.basis, **about).stored()
 
 
-def _course_up_to(home: Home, earlier: DailyDose, today: Scan) -> dosing.Earlier:
-    before = earlier.result.scan
-    assert earlier.record and before.plan and today.plan
-    ct = None if before.plan.series is today.plan.series else archived_series(home, before.plan.series.stack)
-    is_same_dose = ct is None and before.plan_dose == today.plan_dose
-    return dosing.Earlier(DoseRecord.from_stored(earlier.record), load_sums(_sums_of(home, earlier)), is_same_dose, ct)
+def _accumulate(
+    home: Home,
+    session: Session,
+    dose: DailyDose,
+    earlier: DailyDose | None,
+    plan: PreparedPlan,
+    planned: dosing.PlanDose,
+    day: dosing.DayContours,
+    gy: Volume,
+) -> tuple[CourseDose, dict[str, Any]]:
+    """Returns the course's doses, and what the day's record is to say of them."""
+    result, own_plan = dose.result, dose.result.scan.plan
+    assert dose.schedule and own_plan
+    schedule, sources = Schedule(**dose.schedule["schedule"]), dose.schedule["sources"]
+
+    @cache
+    def ct_of(series_id: int) -> CtSeries | None:
+        is_own = series_id == own_plan.series_id
+        return None if is_own else archived_series(home, session.get_one(Series, series_id).digests)
+
+    def one_fraction(source: dict[str, Any]) -> Volume:
+        whole = planned.dose if source == sources[schedule.rtplan] else plan_dose(home, source["digests"])
+        return Volume(whole.array / np.float32(source["fractions"]), whole.grid)
+
+    before = None
+    if earlier:
+        assert earlier.record and earlier.schedule
+        sums, then = load_sums(_sums_of(home, earlier)), Schedule(**earlier.schedule["schedule"])
+        source = earlier.schedule["sources"][then.rtplan]
+        if sums.expected is None:
+            expected = Volume((fraction := one_fraction(source)).array * len(then.deliveries), fraction.grid)
+        else:
+            expected = Volume(sums.expected, sums.accumulated.grid)
+        record, is_same = DoseRecord.from_stored(earlier.record), source == sources[schedule.rtplan]
+        before = Earlier(record, sums, OnCt(expected, ct_of(source["series"])), len(then.deliveries), is_same)
+    wanted = {uid for uid, _, _ in schedule.deliveries[before.deliveries if before else 0 :]} | {*schedule.remaining}
+    fractions = {
+        uid: OnCt(one_fraction(sources[uid]), ct_of(sources[uid]["series"])) for uid in wanted | {schedule.rtplan}
+    }
+
+    deformation = Deformation.load(home.results / result.folder / DEFORMATION, plan.device)
+    changed, lost = corrected_organs(result), list[str]()
+    reviewed = [
+        Reviewed(item, day.structures.get(item.name) if item.name in changed else None, item.name in planned.targets)
+        for item in structures_of(result.automatic)
+        if item.contours and item.name in planned.samples
+    ]
+
+    def to_tissue(in_room: Volume) -> Volume:
+        if is_corrected:
+            array, lost[:] = followed(day.placed(in_room), reviewed, day.scan)
+            in_room = Volume(array, in_room.grid)
+        return received(in_room, deformation)
+
+    is_corrected, count = any(item.corrected for item in reviewed), sources[schedule.rtplan]["fractions"]
+    course = accumulate(plan, fractions, gy, count, to_tissue, schedule, before, is_corrected)
+    unfollowed = (
+        f"The accumulated dose does not follow the correction of {', '.join(lost)} in fraction {dose.delivered}."
+    )
+    remark = " ".join(filter(None, (course.remark, unfollowed if lost else "")))
+    scanned = (before.record.scanned if before else 0) + any(schedule.deliveries[place][2] for place in schedule.own)
+    return course, {"total": dose.total, "delivered": dose.delivered, "scanned": scanned, "remark": remark}
 
 
 @lru_cache(maxsize=1)
-def _planned_dose(
-    home: Home, plan: PreparedPlan, digests: tuple[str, ...], fractions: int | None, named: frozenset[str]
-) -> dosing.PlanDose:
-    return dosing.prepare_dose(plan, plan_dose(home, digests), fractions, named)
+def _planned_dose(home: Home, plan: PreparedPlan, digests: tuple[str, ...], named: frozenset[str]) -> dosing.PlanDose:
+    return dosing.prepare_dose(plan, plan_dose(home, digests), named)

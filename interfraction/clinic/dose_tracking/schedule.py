@@ -1,64 +1,97 @@
 """A course's pending doses are found here. Each day builds on the one before."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from itertools import takewhile
+from typing import Any
 
-from interfraction.clinic.findings import has_finding
-from interfraction.db import Session, course_rows
-from interfraction.db.models import (
-    Course,
-    DailyDose,
-    Fraction,
-    Job,
-    JobKind,
-    State,
-)
-from interfraction.qa.findings import Code
-from interfraction.settings import DEFAULT_DOSE_ENGINE, Settings
+from interfraction.clinic.course import Treatment, shares_given
+from interfraction.db import JobKind
+from interfraction.db.models import Course, DailyDose, Job, Scan, State
+from interfraction.pipeline.accumulating import Schedule
+from interfraction.protocols import Role
+from interfraction.protocols.goals import parse_goal
+from interfraction.settings import DEFAULT_DOSE_ENGINE
 
-UNDER_WAY = State.RECEIVING, State.QUEUED, State.RUNNING
+PlanSource = dict[str, Any]  # of an RT Plan's dose: its planning CT's row, its RT Doses' digests and its fractions
 
 
-def schedule_doses(session: Session, course: Course, settings: Settings) -> None:
+def schedule_doses(
+    course: Course,
+    scans: Sequence[Scan],
+    treatments: Sequence[Treatment],
+    sources: Mapping[str, PlanSource],
+    engine: str,
+) -> None:
     """Give each result a key of all that its dose depends on, and queue the course if any key is new."""
-    rows = course_rows.scans_of(session, course)
-    unfit = {result.id for _, result in rows if result and has_finding(result, Code.REGISTRATION_FAILED)}
-    numbers, last = dict(_numbered(course.fractions)), {scan.fraction_id: (scan, result) for scan, result in rows}
-    # A fraction with no usable scan is counted with the scanned day before it.
-    starts = [
-        numbers[key]
-        for key, (scan, result) in last.items()
-        if key in numbers and (scan.state in UNDER_WAY or (result and result.id not in unfit))
-    ]
-    chain = "" if settings.dose_engine == DEFAULT_DOSE_ENGINE else settings.dose_engine  # every key builds on it
-    total, named = None, sorted({line.rpartition(":")[0] for line in course.goals or ()})
-    for scan, result in rows:
-        if result is None:
+    chain = "" if engine == DEFAULT_DOSE_ENGINE else engine  # every key builds on it
+    in_goals = {name.casefold() for line in course.goals or () for name in parse_goal(line).organs}
+    for scan in scans:
+        if (result := scan.result) is None:
             continue
-        assert scan.fraction
-        total, number = scan.fraction.planned or total, None if result.id in unfit else numbers.get(scan.fraction_id)
-        is_last = last[scan.fraction_id][0] is scan and number is not None
-        following = [start - 1 for start in starts if start > (number or 0)]
-        delivered = min(following, default=max(numbers.values())) if is_last else number
-        contours = (scan.series.truth or result.automatic).digest
-        key = hashlib.sha256(
-            repr((result.folder, scan.plan_dose, contours, delivered, total, named, chain)).encode()
-        ).hexdigest()
         dose = result.dose = result.dose or DailyDose()
-        dose.wanted, dose.delivered, dose.total, dose.is_chained = key, delivered, total, is_last
-        dose.is_pending = key != dose.made
-        chain = key if is_last else chain
+        so_far, own = _treatments_up_to(scan, treatments)
+        dose.is_chained = bool(own and own.scan and own.scan.scan_id == scan.id and own.scan.quality)
+        dose.delivered, dose.total = (max(so_far[-1].number, 1), so_far[-1].total) if so_far else (None, None)
+        dose.schedule, is_plain = None, True
+        if own and scan.rtplan and scan.rtplan in sources:
+            schedule = _schedule(scan.rtplan, so_far, own, sources)
+            used = {schedule.rtplan, *schedule.remaining, *(uid for uid, _, _ in schedule.deliveries)}
+            stored = {"schedule": asdict(schedule), "sources": {uid: sources[uid] for uid in sorted(used)}}
+            dose.schedule, is_plain = json.loads(json.dumps(stored)), schedule.is_plain
+        truth = scan.series.truth
+        parts: list[object] = [result.folder, scan.plan_dose, (truth or result.automatic).digest]
+        # Organs and targets always have DVHs, and any other structure only if a goal names it.
+        named = sorted(
+            row.organ for row in result.changes if row.role == Role.OTHER and row.organ.casefold() in in_goals
+        )
+        parts += [dose.delivered, dose.total, named, chain]
+        # Whole fractions of one plan, on our own contours, are still summed as release 0.4.0 summed and keyed them.
+        is_redrawn = any(row.automatic for row in result.changes) or (
+            truth and len(result.accuracies) < len(result.measured)
+        )
+        parts += [dose.schedule] if is_redrawn or not is_plain else []
+        dose.wanted = hashlib.sha256(repr(tuple(parts)).encode()).hexdigest()
+        dose.is_pending = dose.wanted != dose.made
+        if dose.is_chained:  # a day that failed is left out of the later sums, until it has been tried again
+            chain = dose.wanted + "failed" * (not dose.is_pending and bool(dose.schedule) and not dose.is_accumulated)
     # While a scan is waiting or running, its own run will see to the course.
-    is_busy = any(scan.state in (State.QUEUED, State.RUNNING) for scan, _ in rows)
-    is_pending = any(result and result.dose and result.dose.is_pending for _, result in rows)
+    is_busy = any(scan.state in (State.QUEUED, State.RUNNING) for scan in scans)
+    is_pending = any(scan.result and scan.result.dose and scan.result.dose.is_pending for scan in scans)
     course.job = (course.job or Job(kind=JobKind.DOSE)) if is_pending and not is_busy else None
 
 
-def _numbered(fractions: Sequence[Fraction]) -> Iterator[tuple[int | None, int]]:
-    """By the records. A scan day without one counts as a fraction, unless later records leave no room for it."""
-    count, ordered = 0, sorted(fractions, key=lambda fraction: fraction.day)
-    for place, fraction in enumerate(ordered):
-        following = next((later.number for later in ordered[place + 1 :] if later.number), None)
-        number = fraction.number or count + 1
-        if number > count and (fraction.number or following is None or following > number):
-            yield fraction.id, (count := number)
+def _treatments_up_to(scan: Scan, treatments: Sequence[Treatment]) -> tuple[Sequence[Treatment], Treatment | None]:
+    """A scan also stands for the fractions of its plan that follow it with no usable scan of their own."""
+    for place, own in enumerate(treatments):
+        if own.scan and any(item.scan_id == scan.id for item in own.scans):
+            later = treatments[place + 1 :] if own.scan.scan_id == scan.id else []
+            unscanned = takewhile(partial(_is_unscanned, own.rtplans), later)
+            return [*treatments[: place + 1], *unscanned], own
+    return [], None
+
+
+def _is_unscanned(rtplans: list[str | None], treatment: Treatment) -> bool:
+    return treatment.rtplans == rtplans and not (treatment.scan and treatment.scan.quality)
+
+
+def _schedule(rtplan: str, so_far: Sequence[Treatment], own: Treatment, sources: Mapping[str, PlanSource]) -> Schedule:
+    """A plan whose dose is unknown counts as the scan's own, which the assessment reports."""
+
+    def known(uid: str | None) -> str:
+        return uid if uid and uid in sources else rtplan
+
+    given = [(treatment, item) for treatment in so_far for item in treatment.deliveries]
+    described = rtplan if rtplan in own.rtplans else own.rtplans[0]
+    last = so_far[-1].deliveries[-1]
+    share = shares_given(so_far).get((last.rtplan, last.group, last.fraction or 0), 1)
+    return Schedule(
+        rtplan,
+        [(rtplan if t is own and d.rtplan == described else known(d.rtplan), d.share, d.is_new) for t, d in given],
+        [place for place, (treatment, item) in enumerate(given) if treatment is own and item.rtplan == described],
+        {known(uid): count for uid, count in so_far[-1].remaining.items()},
+        max(1 - share, 0) if last.rtplan == rtplan else 0,
+    )

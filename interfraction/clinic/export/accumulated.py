@@ -1,6 +1,5 @@
 """A course's dose, up to one of its scans, as an RT Dose on the planning CT."""
 
-import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -10,8 +9,9 @@ from pydicom import Dataset
 from interfraction.db.file_store import read_archived
 from interfraction.db.models import Scan
 from interfraction.dose.record import ESTIMATE
+from interfraction.formats.dicom.rtdose import ACCUMULATED
 from interfraction.formats.dicom.write_rtdose import build_rtdose
-from interfraction.formats.dicom.writing import as_implicit
+from interfraction.formats.dicom.writing import as_implicit, item, signed_uid
 from interfraction.formats.dose_files import load_sums, sums_path
 from interfraction.settings import Home
 
@@ -25,6 +25,7 @@ class Accumulated:
     ct_slice: str
     rtplan: str
     comment: str
+    fractions: int
 
     @classmethod
     def of(cls, home: Home, scan: Scan) -> Self | None:
@@ -32,15 +33,23 @@ class Accumulated:
         dose = scan.result and scan.result.dose
         if not (dose and dose.is_accumulated and not dose.is_pending and dose.record and scan.plan and scan.plan_dose):
             return None
-        comment = f"Accumulated estimate, {dose.record['delivered']} fx, {dose.record['scanned']} scanned"
+        comment = f"{ACCUMULATED}, {dose.record['delivered']} fx, {dose.record['scanned']} scanned"
         comment += "; not recalculated" * (dose.record.get("basis", ESTIMATE) == ESTIMATE)
         path = sums_path(home.results / dose.result.folder, dose.wanted)
-        return cls(home, path, scan.plan.series.stack[0], scan.plan_dose["rtplans"][0], comment[:64])
+        return cls(
+            home, path, scan.plan.series.stack[0], scan.plan_dose["rtplans"][0], comment[:64], dose.record["delivered"]
+        )
 
     def rtdose(self) -> Dataset:
         """Build the RT Dose, under the same UIDs each time so that a retry leaves no second copy."""
         ct, rtplan = (read_archived(self.home, digest) for digest in (self.ct_slice, self.rtplan))
         dataset = build_rtdose(load_sums(self.path).accumulated, ct, rtplan, self.comment)
         for keyword in ("SOPInstanceUID", "SeriesInstanceUID"):
-            setattr(dataset, keyword, f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, f'{keyword} {self.path.name}').int}")
+            setattr(dataset, keyword, signed_uid(f"{keyword} {self.path.name}"))
+        # Summation type PLAN would claim to be the plan's own dose, and a system could put it in that dose's place.
+        del dataset.ReferencedRTPlanSequence
+        overview = item(PlanOverviewIndex=1, RTPlanLabel="Accumulated", NumberOfFractionsIncluded=self.fractions)
+        overview.update(item(TreatmentSite="", TreatmentSiteCodeSequence=[], PrescriptionOverviewSequence=[]))
+        overview.ReferencedStructureSetSequence = rtplan.ReferencedStructureSetSequence
+        dataset.DoseSummationType, dataset.PlanOverviewSequence = "PLAN_OVERVIEW", [overview]
         return as_implicit(dataset)

@@ -33,7 +33,7 @@ class ExportContent:
     def __init__(self, home: Home, scan: Scan) -> None:
         contours, result = outgoing(scan), scan.result
         assert result
-        self.home, self._stack, self._grid = home, scan.series.stack, grid_of_series(scan.series)
+        self.home, self._digests, self._grid = home, scan.series.digests, grid_of_series(scan.series)
         self.sct_files = sorted((home.results / result.folder / SCT).iterdir())
         self.accumulated = Accumulated.of(home, scan)
         self.awaits_dose = bool(result.dose and result.dose.is_pending)
@@ -54,7 +54,7 @@ class ExportContent:
     @cached_property
     def cbct(self) -> CtSeries:
         """Return the CBCT, read from the archive."""
-        return archived_series(self.home, self._stack)
+        return archived_series(self.home, self._digests)
 
     @cached_property
     def sct(self) -> CtSeries:
@@ -82,7 +82,7 @@ class ExportContent:
     def objects(self, wanted: Container[str]) -> Iterator[Dataset]:
         """Yield the objects that a peer wants, with images before the contours that refer to them."""
         if "cbct" in wanted:
-            yield from (as_implicit(read_archived(self.home, digest)) for digest in self._stack)
+            yield from (as_implicit(read_archived(self.home, digest)) for digest in self._digests)
         if "contours" in wanted:
             yield self.rtstruct_on(self.cbct)
         if "synthetic_ct" in wanted:

@@ -1,13 +1,15 @@
 """Exports are sent to a peer here."""
 
 import logging
+from collections.abc import Iterable, Iterator
 
-from pydicom import uid
+from pydicom import Dataset, uid
 
 from interfraction.clinic.export import queue
 from interfraction.clinic.export.content import SOP_CLASSES, ExportContent
 from interfraction.clinic.lookup import find_scan
 from interfraction.db import Database, Session, jobs
+from interfraction.db.columns import now
 from interfraction.db.models import Export, ExportState, Job, JobKind
 from interfraction.dicom_node.scu import send
 from interfraction.errors import InputError, InterfractionError, PeerError, PeerRefusalError, log_fault
@@ -54,14 +56,25 @@ def _attempt(database: Database, ticket: str) -> bool:
             raise InputError("The dose is being worked out, and the export waits for it.")
         with jobs.renewing(database, ticket):
             classes = [*SOP_CLASSES, *[uid.RTDoseStorage] * with_dose]
-            sent = send(database.home, peer, content.objects(peer.send), classes)
+            sent = send(database.home, peer, _noted(database, export.id, content.objects(peer.send)), classes)
     except Exception as error:
         _note_failure(database, ticket, error)
         return False
     with database.write() as session:
         if found := session.get(Export, export.id):  # even if it was cancelled meanwhile, the peer now has it
             queue.mark_sent(found, sent)
+            found.scan.series.patient.reconcile_at = now()  # it may replace contours that were to be recalled
     return True
+
+
+def _noted(database: Database, export_id: int, objects: Iterable[Dataset]) -> Iterator[Dataset]:
+    """Contours are noted before they leave, so that they can be recalled even if the export then fails."""
+    for dataset in objects:
+        if dataset.Modality == "RTSTRUCT":
+            with database.write() as session:
+                if export := session.get(Export, export_id):
+                    export.object_uids = sorted({*export.object_uids, str(dataset.SOPInstanceUID)})
+        yield dataset
 
 
 def _still_stands(export: Export) -> bool:

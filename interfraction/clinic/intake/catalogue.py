@@ -1,16 +1,18 @@
 """Entering objects in the database."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from interfraction.clinic.intake.describe import Described
+from interfraction.clinic.linking.evidence import identity_of
 from interfraction.db import Database, Session
 from interfraction.db.audit import AuditAction, record
 from interfraction.db.columns import now
 from interfraction.db.contours import contour_row
 from interfraction.db.file_store import file_away
 from interfraction.db.models import Origin, Patient, Series, StoredObject, StoredStructureSet
-from interfraction.formats.dicom.header import Header, ObjectKind
+from interfraction.formats.dicom.header import Header, Identity, ObjectKind
 from interfraction.formats.dicom.rtstruct import RtStruct
 
 
@@ -37,11 +39,28 @@ def enter(database: Database, batch: Sequence[tuple[Path, Described]], reviewed_
     return touched
 
 
-def patient_with_id(session: Session, dicom_id: str) -> Patient:
-    """Return the patient who has a DICOM patient ID, adding one if the ID is new."""
-    session.add(patient := session.first(Patient, dicom_id=dicom_id) or Patient(dicom_id=dicom_id, name=""))
+def patient_for(session: Session, identity: Identity) -> Patient:
+    """Return the patient whom an object is of, adding one if they are new. Two issuers may share an ID."""
+    namesakes = session.every(Patient, dicom_id=identity.patient_id)
+    same = [patient for patient in namesakes if patient.issuer.casefold() == identity.issuer.casefold()]
+    alike = [patient for patient in namesakes if _is_alike(patient, identity)]
+    fitting = (same if identity.issuer else []) or (alike if len(alike) == 1 else same)
+    patient = fitting[0] if fitting else Patient(dicom_id=identity.patient_id, name="", issuer="")
+    patient.name, patient.issuer = patient.name or identity.name, patient.issuer or identity.issuer
+    if namesakes and patient.key != patient.dicom_id:
+        patient.key = f"{patient.dicom_id}@{patient.issuer}"
+    patient.key = patient.key or patient.dicom_id
+    session.add(patient)
     session.flush()
     return patient
+
+
+def _is_alike(patient: Patient, identity: Identity) -> bool:
+    """Linacs often leave the issuer out. A name that is spelt otherwise, with the same birth date, holds the scan."""
+    known = [identity_of(item) for item in patient.series] or [Identity(patient.dicom_id, patient.name)]
+    if not (identity.issuer and patient.issuer) and identity.birth_date in {i.birth_date or None for i in known}:
+        return True
+    return any(not identity.conflict_with(replace(item, issuer=patient.issuer)) for item in known)
 
 
 class _Entries:
@@ -50,8 +69,8 @@ class _Entries:
     def __init__(self, session: Session) -> None:
         self.session, self.moment = session, now()
         self.touched: set[Patient] = set()
-        self._patients: dict[str, Patient] = {}
-        self._series: dict[tuple[str, str], Series] = {}
+        self._patients: dict[Identity, Patient] = {}
+        self._series: dict[tuple[Patient, str], Series] = {}
 
     def touch(self, patient: Patient) -> None:
         patient.reconcile_at = self.moment
@@ -77,18 +96,16 @@ class _Entries:
         return stored
 
     def _patient(self, header: Header) -> Patient:
-        dicom_id = header.identity.patient_id
-        if dicom_id not in self._patients:
-            patient = self._patients[dicom_id] = patient_with_id(self.session, dicom_id)
-            patient.name = patient.name or header.identity.name
-        return self._patients[dicom_id]
+        if header.identity not in self._patients:
+            self._patients[header.identity] = patient_for(self.session, header.identity)
+        return self._patients[header.identity]
 
     def _series_of(self, header: Header) -> Series:
-        key, patient = (header.identity.patient_id, header.series_uid), self._patient(header)
+        key = (patient := self._patient(header)), header.series_uid
         if key not in self._series:
             namesakes = self.session.every(Series, uid=header.series_uid)
             series = next((item for item in namesakes if item.patient is patient), None) or Series(
-                patient_id=patient.id,
+                patient=patient,
                 uid=header.series_uid,
                 patient_name=header.identity.name,
                 birth_date=header.identity.birth_date,

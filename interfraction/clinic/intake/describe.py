@@ -17,6 +17,8 @@ from interfraction.formats.dicom.rtrecord import read_record
 from interfraction.formats.dicom.rtstruct import RtStruct, read_rtstruct
 from interfraction.formats.dicom.slices import read_slice
 
+DETAILS_FORMAT = 2  # an RT object that was catalogued with fewer details is read again
+
 
 @dataclass
 class Described:
@@ -49,7 +51,9 @@ def describe(content: bytes) -> Described:
 
 def _add_details(described: Described, header: Header, dataset: Dataset) -> None:
     details = described.details
-    details.update(identity=asdict(header.identity), made_at=header.made_at and header.made_at.isoformat())
+    details.update(
+        format=DETAILS_FORMAT, identity=asdict(header.identity), made_at=header.made_at and header.made_at.isoformat()
+    )
     match header.kind:
         case ObjectKind.CT if header.is_ours:
             described.unused = "One of our own synthetic CTs, which is never used as a scan or a planning CT."
@@ -70,18 +74,21 @@ def _add_details(described: Described, header: Header, dataset: Dataset) -> None
             else:
                 described.unused = "A structure set with no closed contours, such as a linac's isocentre markers."
         case ObjectKind.REGISTRATION:
-            details["frames"] = [asdict(frame) for frame in read_reg(dataset).frames]
+            reg = read_reg(dataset)
+            details.update(frames=[asdict(frame) for frame in reg.frames], is_online=reg.is_online)
         case ObjectKind.PLAN:
             details["plan"] = asdict(read_rtplan(dataset))
-        case ObjectKind.DOSE if header.is_ours:
-            described.unused = "One of our own accumulated doses, which is never used as a plan's."
         case ObjectKind.DOSE if not has_grid(dataset):
             described.unused = "An RT Dose with no dose grid."
         case ObjectKind.DOSE:
-            details["dose"] = asdict(read_rtdose(dataset)[0])
+            details["dose"] = asdict(dose := read_rtdose(dataset)[0])
+            if dose.is_ours:
+                described.unused = "One of our own accumulated doses, which is never used as a plan's."
+            elif not dose.max_gy > 0:
+                described.unused = "An RT Dose that is zero everywhere."
         case ObjectKind.RECORD:
-            if record := read_record(dataset):
-                details["record"] = asdict(record)
+            if beams := read_record(dataset):
+                details["beams"] = [asdict(beam) for beam in beams]
             else:
                 described.unused = "A treatment record with no treatment beam, such as one of set-up imaging."
         case ObjectKind.OTHER:

@@ -58,7 +58,7 @@ class Indexer:
         """Tidy up after the last run, then work until told to stop."""
         sweep(self.database.home)
         with self.database.write() as session:
-            catalogue.reconcile_held_soon(session)
+            catalogue.reconcile_soon(session)
         while not stop.wait(TICK_SECONDS):
             try:
                 self.tick()

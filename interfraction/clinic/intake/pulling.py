@@ -8,7 +8,7 @@ from datetime import date, timedelta
 
 from pydicom import Dataset
 
-from interfraction.clinic.intake.catalogue import patient_with_id
+from interfraction.clinic.intake.catalogue import patient_for
 from interfraction.clinic.intake.indexer import empty_inbox, start_node
 from interfraction.clinic.linking.evidence import Evidence
 from interfraction.clinic.linking.reconciling import reconcile
@@ -17,7 +17,7 @@ from interfraction.db.columns import now
 from interfraction.db.models import Listing, Patient, Pull, Series
 from interfraction.dicom_node.archive import RemoteArchive, calling_archive
 from interfraction.errors import InputError, InterfractionError, PeerRefusalError, PortTakenError, log_fault
-from interfraction.formats.dicom.header import MANUFACTURER, moment, text
+from interfraction.formats.dicom.header import MANUFACTURER, Identity, moment, text
 from interfraction.settings import Home
 
 logger = logging.getLogger(__name__)
@@ -117,7 +117,9 @@ class _Puller:
                 f"The archive has nothing for that patient ID{f' since {self.since}' if self.since else ''}."
             )
         with self.database.write() as session:
-            self.patient_id = patient_with_id(session, self.dicom_id).id
+            self.patient_id = (
+                session.first(Patient, dicom_id=self.dicom_id) or patient_for(session, Identity(self.dicom_id))
+            ).id
         empty_inbox(self.database)
         with self.database.read() as session:
             self.ours = catalogue.our_own(session, self.patient_id)
@@ -131,7 +133,7 @@ class _Puller:
     def _wanted_cts(self, found: list[tuple[str, Dataset]]) -> list[tuple[str, str]]:
         """Planning CTs first. Other CTs from before treatment, such as the phases of a 4DCT, are left."""
         with self.database.read() as session:
-            evidence = Evidence.gather(session, session.get_one(Patient, self.patient_id))
+            evidence = Evidence.gather(session, self.database.home, session.get_one(Patient, self.patient_id))
             claimed = {uid for _, stored in evidence.structure_sets for uid in stored.details["series_uids"]}
             all_say = all(stored.details["series_uids"] for _, stored in evidence.structure_sets)
         cts = [

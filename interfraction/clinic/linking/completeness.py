@@ -1,6 +1,7 @@
 """Whether a series has all come."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
@@ -28,7 +29,7 @@ def close_series(
     usable = [stored for stored in objects if not stored.set_aside]
     slices = [Slice(**frozen(stored.details["slice"])) for stored in usable]
     series.image_uids = sorted({item.uid for item in slices})
-    series.problem = series.digest = None
+    series.problem = series.digest = series.details = series.phases = None
     if usable:
         series.frame_uid = slices[0].frame_uid
         series.plan_uids = sorted({uid for stored in usable for uid in stored.details["plan_uids"]})
@@ -42,8 +43,10 @@ def close_series(
         if len(session.every(Series, uid=series.uid)) > 1:
             series.problem += " Other slices of this series carry another patient ID."
     else:
-        digests = {item: stored.digest for item, stored in zip(slices, usable, strict=True)}
-        series.stack, series.digest = [digests[item] for item in ordered], digest_of(ordered)
+        digests = {replace(item, digest=""): stored.digest for item, stored in zip(slices, usable, strict=True)}
+        series.stack, series.digest = [digests[replace(item, digest="")] for item in ordered], digest_of(ordered)
+        if not set(ordered) <= set(slices):  # it holds every phase of a 4D scan
+            series.phases = sorted(set(digests.values()) - set(series.stack))
         store_grid(series, grid_of(ordered))
     is_as_listed = not series.problem and set(series.image_uids) in evidence.image_lists(series.frame_uid)
     enough = quiet

@@ -1,17 +1,23 @@
 """A patient's objects, other than slices, as linking needs them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Self
 
+from interfraction.clinic.intake.describe import DETAILS_FORMAT, describe
 from interfraction.db import Session
+from interfraction.db.file_store import read_archived
 from interfraction.db.models import Origin, Patient, Series, StoredObject, StoredStructureSet
-from interfraction.formats.dicom.header import Identity, ObjectKind
+from interfraction.errors import InputError
+from interfraction.formats.dicom.files import parsing
+from interfraction.formats.dicom.header import Identity, ObjectKind, couch_of, text
 from interfraction.formats.dicom.reg import Reg, RegisteredFrame
 from interfraction.formats.dicom.rtdose import RtDose
 from interfraction.formats.dicom.rtplan import RtPlan
-from interfraction.formats.dicom.rtrecord import TreatmentRecord
+from interfraction.formats.dicom.rtrecord import DeliveredBeam
+from interfraction.settings import Home
 
 
 def frozen(values: dict[str, Any]) -> dict[str, Any]:
@@ -27,7 +33,9 @@ def made_at(stored: StoredObject) -> datetime | None:
 def identity_of(item: Series | StoredObject) -> Identity:
     """Return the patient ID, name and birth date that a series or an object gives."""
     if isinstance(item, Series):
-        return Identity(item.patient.dicom_id, item.patient_name, item.birth_date)
+        return Identity(
+            item.patient.dicom_id, item.patient_name, item.birth_date, (item.details or {}).get("issuer", "")
+        )
     return Identity(**item.details["identity"])
 
 
@@ -38,29 +46,35 @@ class Evidence:
     regs: dict[Reg, StoredObject]
     rtplans: dict[str, RtPlan]
     structure_sets: Sequence[tuple[StoredStructureSet, StoredObject]]
-    records: dict[StoredObject, TreatmentRecord]
+    records: dict[StoredObject, list[DeliveredBeam]]
     doses: dict[RtDose, StoredObject]
     rtplan_digests: dict[str, str]  # by UID
 
     @classmethod
-    def gather(cls, session: Session, patient: Patient) -> Self:
+    def gather(cls, session: Session, home: Home, patient: Patient) -> Self:
         """Read a patient's evidence from the catalogue."""
 
         def read(kind: ObjectKind, key: str) -> list[tuple[StoredObject, Any]]:
             objects = session.every(StoredObject, patient_id=patient.id, series_id=None, kind=kind)
-            return [(stored, stored.details[key]) for stored in objects if key in stored.details]
+            return [(item, item.details[key]) for item in objects if _is_current(home, item) and key in item.details]
 
         regs: dict[Reg, StoredObject] = {}
         for stored, values in read(ObjectKind.REGISTRATION, "frames"):
             frames = tuple(RegisteredFrame(**frozen(frame)) for frame in values)
-            regs.setdefault(Reg(stored.uid, identity_of(stored), made_at(stored), frames), stored)
-        rtplans = {stored.digest: RtPlan(**values) for stored, values in read(ObjectKind.PLAN, "plan")}
+            reg = Reg(stored.uid, identity_of(stored), made_at(stored), frames, stored.details["is_online"])
+            regs.setdefault(reg, stored)
+        # A plan keeps its UID when it is approved or rejected, so the copy that has got furthest counts.
+        copies = [(RtPlan(**values), stored.digest) for stored, values in read(ObjectKind.PLAN, "plan")]
+        copies.sort(key=lambda pair: (not pair[0].is_usable, pair[0].approval == "APPROVED", pair[1]))
         received = session.every(StoredStructureSet, patient_id=patient.id, origin=Origin.RECEIVED)
-        sets = [(item, item.source) for item in received if item.source]
-        records = {stored: TreatmentRecord(**values) for stored, values in read(ObjectKind.RECORD, "record")}
-        doses = {RtDose(**frozen(values)): stored for stored, values in read(ObjectKind.DOSE, "dose")}
-        digests = {plan.uid: digest for digest, plan in rtplans.items()}
-        return cls(regs, {plan.uid: plan for plan in rtplans.values()}, sets, records, doses, digests)
+        return cls(
+            regs,
+            {rtplan.uid: rtplan for rtplan, _ in copies},
+            [(item, item.source) for item in received if item.source],
+            {item: [DeliveredBeam(**frozen(b)) for b in beams] for item, beams in read(ObjectKind.RECORD, "beams")},
+            {RtDose(**frozen(values)): stored for stored, values in read(ObjectKind.DOSE, "dose")},
+            {rtplan.uid: digest for rtplan, digest in copies},
+        )
 
     def image_lists(self, frame_uid: str) -> list[set[str]]:
         """Return the slices that each REG and structure set says there are in a frame."""
@@ -68,3 +82,22 @@ class Evidence:
         return [reg.images_in(frame_uid) for reg in self.regs] + [
             set(details["image_uids"]) for details in drawn_on if details["frame_uid"] == frame_uid
         ]
+
+
+def read_series_details(home: Home, series: Series) -> None:
+    """Give a whole series the details that only one of its slices need be read for."""
+    if series.details is None and series.digest:
+        with suppress(InputError, OSError), parsing("The image"):
+            image = read_archived(home, series.stack[0])
+            description, issuer = (text(image, key) for key in ("SeriesDescription", "IssuerOfPatientID"))
+            series.details = {"description": description, "issuer": issuer, "couch_mm": couch_of(image)}
+
+
+def _is_current(home: Home, stored: StoredObject) -> bool:
+    """Read again an object that an earlier release took less from. One whose file is lost cannot be used."""
+    if "identity" in stored.details and stored.details.get("format") != DETAILS_FORMAT:
+        with suppress(OSError):
+            described = describe(home.object_path(stored.digest).read_bytes())
+            stored.details = {"damaged": True} if described.damage else described.details
+            stored.set_aside = described.damage or described.unused
+    return stored.details.get("format") == DETAILS_FORMAT

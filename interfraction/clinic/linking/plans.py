@@ -73,7 +73,7 @@ def update_plans(session: Session, patient: Patient, evidence: Evidence, protoco
             course = Course(site=site)
             patient.courses.append(course)
         rtplans = rtplans_on(structure_set, evidence)
-        plan.label = rtplans[-1].label if rtplans else structure_set.label
+        plan.label = min((p.label for p in rtplans if p.is_usable), default=structure_set.label)
         session.add(plan)
         course.site, plan.course, plan.structure_set, plan.series = site, course, structure_set, series
         plans.append(plan)

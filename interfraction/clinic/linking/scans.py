@@ -3,8 +3,10 @@
 import hashlib
 import json
 from collections.abc import Container, Sequence
+from datetime import datetime
 
-from interfraction.clinic.contouring.claims import move_scan
+from interfraction.clinic.contouring.states import move_scan
+from interfraction.clinic.course import recorded_treatments, treatment_at
 from interfraction.clinic.linking.evidence import Evidence, identity_of
 from interfraction.clinic.linking.plans import rtplans_on
 from interfraction.clinic.plan_choice import PlanOption, choose_plan, linked_frames
@@ -15,14 +17,23 @@ from interfraction.formats.dicom.reg import choose_reg
 
 
 def update_scans(
-    session: Session, patient: Patient, plans: Sequence[Plan], evidence: Evidence, repeats: Container[Series]
+    session: Session,
+    patient: Patient,
+    plans: Sequence[Plan],
+    evidence: Evidence,
+    repeats: Container[Series],
+    phases: Container[Series],
 ) -> None:
     """Give each of a patient's scans its plan, its REG and its state."""
     for series in patient.series:
         # A CT that is neither a CBCT nor a plan's is listed too, so that a linac with a new model name is noticed.
         unclaimed = not series.receiving and all(plan.series is not series for plan in plans)
-        is_scan = (series.is_cbct or unclaimed) and series not in repeats and not series.dismissed
-        if not is_scan and not (series.scan and series.scan.results):
+        is_scan = (
+            (series.is_cbct or unclaimed) and series not in repeats and series not in phases and not series.dismissed
+        )
+        # A phase that was contoured before the others came is dropped too, unless a person has worked on it.
+        is_kept = series.scan and (series.truth or series.scan.decisions if series in phases else series.scan.results)
+        if not is_scan and not is_kept:
             series.scan = None
             continue
         if series.scan is None:
@@ -34,18 +45,22 @@ def update_scans(
             move_scan(scan, State.RECEIVING)
             continue
         try:
-            inputs = _link(session, scan, plans, evidence)
+            content = _link(session, scan, plans, evidence)
         except InputError as error:
             scan.inputs = None
             move_scan(scan, State.HELD, error)
             continue
+        # Geometry is part of a scan's identity. 0.4.0 left it out, and its result stands if it is of this series.
+        inputs = _digest([*content, series.uid, series.frame_uid, series.grid, series.phases])
+        if (last := scan.results[-1] if scan.results else None) and last.inputs == _digest(content):
+            last.inputs = inputs if last.automatic.series_id == series.id else "moved"
         if inputs != scan.inputs:
             scan.inputs = inputs
             move_scan(scan, State.DONE if scan.results and scan.results[-1].inputs == inputs else State.QUEUED)
 
 
-def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidence) -> str:
-    """Give a scan its plan and its REG, and return a hash of all that its result depends on."""
+def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidence) -> list[object]:
+    """Give a scan its plan and its REG, and return the content that its result depends on."""
     series = scan.series
     if not series.is_cbct:
         raise InputError(
@@ -72,13 +87,16 @@ def _link(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evidenc
     scan.reg = evidence.regs[reg] if reg else None
     patient = reg.identity if reg and scan.same_patient else identity_of(series)
     match = reg.treatment_match(patient, series.frame_uid, images, plan.series.frame_uid) if reg else None
-    inputs = [
+    return [
         series.digest,
         plan.series.digest,
         plan.structure_set.digest,
         plan.organ_choices,
         None if match is None else match.round(6).tolist(),
     ]
+
+
+def _digest(inputs: list[object]) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()
 
 
@@ -97,8 +115,14 @@ def _plan_of(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evid
         raise InputError("No plan has come for this patient ID. Send the planning CT and its structure set.")
     options = []
     for plan in plans:
-        uids = frozenset(rtplan.uid for rtplan in rtplans_on(plan.structure_set, evidence))
+        uids = frozenset(
+            rtplan.uid
+            for rtplan in rtplans_on(plan.structure_set, evidence)
+            if rtplan.is_usable or rtplan.uid in series.plan_uids
+        )
         options.append(PlanOption(plan, plan.series.uid, plan.series.frame_uid, plan.series.acquired_at, uids))
+    if delivered := _delivered_plans(series, options, frames, evidence):
+        return choose_plan(options, series.frame_uid, series.acquired_at, evidence.regs, delivered)
     arrived = [evidence.rtplans[uid] for uid in series.plan_uids if uid in evidence.rtplans]
     expected = {rtplan.uid for rtplan in arrived if rtplan.structure_set_uid}
     if expected and not any(expected & option.rtplan_uids for option in options):
@@ -108,3 +132,18 @@ def _plan_of(session: Session, scan: Scan, plans: Sequence[Plan], evidence: Evid
     named = expected or (() if arrived else series.plan_uids)
     current = scan.plan if scan.results else None
     return choose_plan(options, series.frame_uid, series.acquired_at, evidence.regs, named, current)
+
+
+def _delivered_plans(
+    series: Series, options: Sequence[PlanOption[Plan]], frames: set[str], evidence: Evidence
+) -> set[str]:
+    """The day's record names the plan, though the scan was taken under another of its course, as in a plan library."""
+    beams = [beam for beams in evidence.records.values() for beam in beams]
+    treatment = treatment_at(recorded_treatments(evidence.rtplans, beams), series.acquired_at or datetime.min)
+    courses = {option.plan.course for option in options if option.rtplan_uids.intersection(series.plan_uids)}
+    fitting = [option for option in options if option.frame_uid in frames] or (options if len(frames) == 1 else [])
+    fitting = [option for option in fitting if option.plan.course in courses or not courses]
+    uids = {uid for option in fitting for uid in option.rtplan_uids}.intersection(
+        treatment.rtplans if treatment else ()
+    )
+    return uids.intersection(series.plan_uids) or uids

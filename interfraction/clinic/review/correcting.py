@@ -7,7 +7,8 @@ import numpy as np
 
 from interfraction.clinic.accounts import checked_name
 from interfraction.clinic.export.placing import on_slices
-from interfraction.clinic.review.reviewing import changing, choose_version, unapprove
+from interfraction.clinic.review.in_force import unapprove
+from interfraction.clinic.review.reviewing import changing, choose_version
 from interfraction.db import Database, Session
 from interfraction.db.audit import AuditAction, record
 from interfraction.db.contours import grid_of_series, planes_of_series, set_row, structures_of
@@ -85,6 +86,6 @@ def correct(
         drawn = [slices.redrawn(item, edits[item.name]) if item.name in edits else item for item in drawn]
         voids = "; voids the approval" if scan.series.truth else ""
         record(session, by, AuditAction.CORRECTED, scan, f"{', '.join(edits)}, from version {number}{voids}")
-        holders = unapprove(scan)
+        holders = unapprove(scan, f"{by} corrected the contours.")
         scan.series.structure_sets.append(set_row(scan.series, Origin.EDITED, by, "Corrected", drawn))
         return holders

@@ -4,14 +4,15 @@ import getpass
 from collections.abc import Mapping
 
 from interfraction.clinic import aliases
-from interfraction.clinic.linking.evidence import frozen, identity_of
+from interfraction.clinic.linking.evidence import Evidence, frozen, identity_of
+from interfraction.clinic.linking.plans import rtplans_on
 from interfraction.clinic.linking.reconciling import reconcile
 from interfraction.clinic.lookup import find_scan, protocols_of
 from interfraction.db import Database, Session
 from interfraction.db.audit import AuditAction, record
 from interfraction.db.models import Plan, Scan, Series, State, StoredObject
 from interfraction.errors import InputError
-from interfraction.formats.dicom.slices import SAME_POSITION_MM, Slice, heights_mm
+from interfraction.formats.dicom.slices import SAME_POSITION_MM, Slice, by_position, heights_mm, is_4d
 from interfraction.protocols import match_structures
 
 
@@ -32,6 +33,9 @@ def resolve(
     is_cbct: bool = False,
     same_patient: bool = False,
     keep_latest: bool = False,
+    rtplan: str | None = None,
+    dose: str | None = None,
+    set_up: bool | None = None,
 ) -> None:
     """Record the answer, and look at the scan afresh: a failed one is queued again."""
     with database.write() as session:
@@ -50,6 +54,9 @@ def resolve(
             if remember:
                 aliases.remember(session, protocol, [name for name, _ in drawn], organs)
             scan.plan.organ_choices = choices
+        if rtplan or dose:
+            _choose_objects(Evidence.gather(session, database.home, scan.series.patient), scan, rtplan, dose)
+        scan.is_set_up = scan.is_set_up if set_up is None else set_up
         if dismiss and scan.results:
             raise InputError("The scan has been contoured, so it cannot be dismissed.")
         scan.series.dismissed = dismiss
@@ -58,8 +65,13 @@ def resolve(
         spoilt = [s for s in (scan.series, scan.plan and scan.plan.series) if keep_latest and s and s.problem]
         for series in spoilt:
             _keep_latest(session, series)
-        answers = {"plan chosen": plan_id, f"named {', '.join(organs or ())}": organs, "dismissed": dismiss}
+        answers: dict[str, object] = {
+            "plan chosen": plan_id,
+            f"named {', '.join(organs or ())}": organs,
+            "dismissed": dismiss,
+        }
         answers |= {"is a CBCT": is_cbct, "same patient": same_patient, "latest slices kept": keep_latest}
+        answers |= {"RT Plan chosen": rtplan, "RT Dose chosen": dose, "set-up only": set_up, "treated": set_up is False}
         detail = "; ".join(words for words, given in answers.items() if given) or "run again"
         record(session, by or getpass.getuser(), AuditAction.RESOLVED, scan, detail[0].upper() + detail[1:])
         if scan.state in (State.HELD, State.FAILED):
@@ -75,7 +87,9 @@ def _keep_latest(session: Session, series: Series) -> None:
     usable = [stored for stored in session.every(StoredObject, series_id=series.id) if not stored.set_aside][::-1]
     if not usable:
         return
-    heights = heights_mm([Slice(**frozen(stored.details["slice"])) for stored in usable])
+    heights = heights_mm(slices := [Slice(**frozen(stored.details["slice"])) for stored in usable])
+    if is_4d(by_position(slices)):
+        raise InputError("The series is a 4D scan, whose latest slices would mix its phases; send the rest of it.")
     uids = set[str]()
     for k, stored in enumerate(usable):
         if stored.uid in uids or (abs(heights[:k] - heights[k]) <= SAME_POSITION_MM).any():
@@ -83,3 +97,27 @@ def _keep_latest(session: Session, series: Series) -> None:
         uids.add(stored.uid)
     latest = identity_of(usable[0])
     series.patient_name, series.birth_date, series.receiving = latest.name, latest.birth_date, True
+
+
+def objects_for(evidence: Evidence, scan: Scan) -> tuple[dict[str, str], dict[str, str]]:
+    """Describe, by UID, the RT Plans that a scan may be given and the RT Doses that its RT Plan may be given."""
+    own = rtplans_on(scan.plan.structure_set, evidence) if scan.plan else []
+    plans = {
+        p.uid: f"{p.label}, {p.fraction_count or '?'} fractions, {p.approval.lower() or 'no approval'}" for p in own
+    }
+    doses = [dose for dose in evidence.doses if dose.plan_uid == scan.rtplan and dose.max_gy and not dose.is_ours]
+    return plans, {
+        d.uid: f"{d.summation.capitalize()} dose of up to {d.max_gy:.1f} Gy, made {d.made_at}" for d in doses
+    }
+
+
+def _choose_objects(evidence: Evidence, scan: Scan, rtplan: str | None, dose: str | None) -> None:
+    plans, doses = objects_for(evidence, scan)
+    if scan.plan is None or rtplan not in (None, *plans) or dose not in (None, *doses):
+        raise InputError(
+            f"That is none of the scan's RT Plans or RT Doses; `interfraction resolve {scan.id}` lists them."
+        )
+    scan.chosen_rtplan, course = rtplan or scan.chosen_rtplan, scan.plan.course
+    if dose:
+        parts = {item.uid: (item.plan_uid, item.summation, item.group, item.beams) for item in evidence.doses}
+        course.chosen_doses = [*(uid for uid in course.chosen_doses or () if parts.get(uid) != parts[dose]), dose]

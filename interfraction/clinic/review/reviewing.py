@@ -4,13 +4,16 @@ import getpass
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import NamedTuple
 
 from interfraction.clinic.accounts import checked_name
+from interfraction.clinic.assessment.checks import gap_key
 from interfraction.clinic.export import queue
 from interfraction.clinic.linking.reconciling import reconcile
 from interfraction.clinic.lookup import find_scan
 from interfraction.clinic.review.accuracy import SAME_CONTOUR_DICE
+from interfraction.clinic.review.in_force import unapprove
 from interfraction.db import Database, Session
 from interfraction.db.audit import AuditAction, record
 from interfraction.db.columns import now
@@ -20,6 +23,7 @@ from interfraction.errors import InputError
 from interfraction.imaging.raster import mask_of
 from interfraction.imaging.structures import ReviewMark
 from interfraction.protocols import Protocol
+from interfraction.qa.findings import Code
 from interfraction.qa.metrics import overlap
 from interfraction.qa.pairing import by_organ
 
@@ -137,7 +141,7 @@ def approve(
     with changing(database, scan_id, seen) as (session, scan):
         version = choose_version(scan, number)
         contours = _without(rejected, version.contours, scan, by) if rejected else version.contours
-        unapprove(scan)
+        unapprove(scan, f"{by} approved the contours afresh.")
         contours.reviewed_by, contours.reviewed_at = by, now()
         session.flush()
         less = f", rejecting {', '.join(rejected)}" if rejected else ""
@@ -155,29 +159,39 @@ def decide(database: Database, scan_id: int, by: str, choice: Choice, note: str,
         _decide(session, scan, checked_name(by), choice, note)
 
 
+def accept_gaps(database: Database, scan_id: int, by: str, keys: Collection[str], is_accepted: bool = True) -> None:
+    """Accept some of a scan's gaps for its whole course, or take that back. A key is CODE or CODE:ORGAN."""
+    by = checked_name(by)
+    with changing(database, scan_id, None) as (session, scan):
+        if scan.result is None or scan.plan is None:
+            raise InputError(f"Scan {scan_id} is {scan.state}, so it has no gap to accept yet.")
+        accepted = dict(scan.plan.course.accepted or {})
+        gaps = [gap_key(row) for row in scan.result.findings if not row.severity and row.code != Code.NOT_ASSESSED]
+        for key in keys:
+            if not (found := {k for k in (gaps if is_accepted else accepted) if key in (k, k.partition(":")[0])}):
+                state = "open" if is_accepted else "accepted"
+                raise InputError(f"The scan has no {state} gap {key!r}; `interfraction review {scan_id}` lists them.")
+            accepted = {k: value for k, value in accepted.items() if k not in found}
+            accepted |= dict.fromkeys(found if is_accepted else (), (by, date.today().isoformat()))
+            record(
+                session, by, AuditAction.ACCEPTED, scan, ", ".join(sorted(found)) + ": taken back" * (not is_accepted)
+            )
+        scan.plan.course.accepted = accepted
+
+
 def withdraw(database: Database, scan_id: int, by: str = "", seen: str | None = None) -> list[str]:
     """Leave the scan with no truth. Returns the destinations that already have the contours as approved."""
     with changing(database, scan_id, seen) as (session, scan):
         if scan.series.truth is None:
             raise InputError(f"Scan {scan_id} has no approved contours.")
         record(session, by or getpass.getuser(), AuditAction.WITHDREW, scan)
-        return unapprove(scan)
-
-
-def unapprove(scan: Scan) -> list[str]:
-    """Void the approval and the decision. Returns the destinations that already have the contours as approved."""
-    truth = scan.series.truth
-    for item in scan.series.structure_sets:
-        item.reviewed_by = item.reviewed_at = None
-    scan.reopen()
-    sent = (item for item in scan.exports if item.sent_at and item.approved and item.structure_set is truth)
-    return sorted({item.destination for item in sent})
+        return unapprove(scan, "The approval was withdrawn.")
 
 
 def _decide(session: Session, scan: Scan, by: str, choice: Choice, note: str) -> None:
     if len(note) > LONGEST_NOTE or "\0" in note:
         raise InputError(f"A note is text of at most {LONGEST_NOTE} characters.")
-    scan.reopen()
+    scan.reopen(f"{by} decided again.")
     scan.decisions.append(Decision(choice=choice, note=note.strip(), decided_by=by))
     record(session, by, AuditAction.DECIDED, scan, choice.capitalize())
 

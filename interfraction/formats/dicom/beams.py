@@ -1,5 +1,6 @@
-"""These functions read how an RT Plan is delivered: with what, in how many fractions, and from where."""
+"""These functions read how an RT Plan is delivered: with what, and from where."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from pydicom import Dataset, uid
 from interfraction.formats.dicom.files import parsing
 from interfraction.formats.dicom.header import text, whole_number
 from interfraction.formats.dicom.planes import ORIENTATIONS
-from interfraction.formats.dicom.rtplan import is_treatment
+from interfraction.formats.dicom.rtplan import is_treatment, read_rtplan
 from interfraction.imaging.grid import Array
 
 STEP_DEGREES, SOURCE_MM = 10, 1000.0
@@ -28,16 +29,8 @@ def radiation_of(rtplan: Dataset) -> str | None:
     """Return the plan's type of radiation, or None if it treats only with photons."""
     with parsing("The plan"):
         beams = [*(rtplan.get("BeamSequence") or ()), *(rtplan.get("IonBeamSequence") or ())]
-        kinds = {text(beam, "RadiationType").lower() for beam in beams if is_treatment(beam)} - {"photon", ""}
+        kinds = {text(beam, "RadiationType").lower() for beam in _treatment_beams(rtplan, beams)} - {"photon", ""}
         return min(kinds, default="ion" if text(rtplan, "SOPClassUID") == uid.RTIonPlanStorage else None)
-
-
-def fractions_of(rtplan: Dataset) -> int | None:
-    """Return the number of fractions, or None if several fraction groups leave no fixed share of the dose to one."""
-    with parsing("The plan"):
-        groups = rtplan.get("FractionGroupSequence") or ()
-        counts = [whole_number(group, "NumberOfFractionsPlanned") for group in groups]
-        return counts[0] if len(counts) == 1 and counts[0] else None
 
 
 def paths_of(rtplan: Dataset | None, position: str) -> list[BeamPath]:
@@ -47,12 +40,18 @@ def paths_of(rtplan: Dataset | None, position: str) -> list[BeamPath]:
         positions = {setup.get("PatientSetupNumber"): text(setup, "PatientPosition") for setup in setups}
         paths = [
             _path(beam, positions.get(beam.get("ReferencedPatientSetupNumber")) or position)
-            for beam in (rtplan and rtplan.get("BeamSequence")) or ()
-            if is_treatment(beam)
-            and (beam.get("ControlPointSequence") or [Dataset()])[0].get("GantryAngle") is not None
+            for beam in (_treatment_beams(rtplan, rtplan.get("BeamSequence") or ()) if rtplan else ())
+            if (beam.get("ControlPointSequence") or [Dataset()])[0].get("GantryAngle") is not None
         ]
     angles = np.arange(0, 360, STEP_DEGREES)
     return paths or [BeamPath("a full arc", None, SOURCE_MM * _toward_source(angles, 0, "HFS"), np.ones(len(angles)))]
+
+
+def _treatment_beams(rtplan: Dataset, beams: Iterable[Dataset]) -> list[Dataset]:
+    """Where a plan gives MU, a beam that has none is a set-up field, however it is typed."""
+    plan = read_rtplan(rtplan)
+    numbers = {number for own in plan.beams.values() for number in own} if any(plan.meterset.values()) else None
+    return [b for b in beams if is_treatment(b) and (numbers is None or whole_number(b, "BeamNumber") in numbers)]
 
 
 def _path(beam: Dataset, position: str) -> BeamPath:

@@ -1,5 +1,6 @@
 """Every object's header gives its kind, patient, series and source."""
 
+import math
 import re
 import unicodedata
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from interfraction.errors import InputError
 from interfraction.formats.dicom.files import parsing
 
 MANUFACTURER = "Interfraction"
+_IDENTITY = "PatientID", "PatientName", "PatientBirthDate", "IssuerOfPatientID"
 
 
 class ObjectKind(StrEnum):
@@ -76,6 +78,7 @@ class Identity:
     patient_id: str
     name: str = ""
     birth_date: str = ""
+    issuer: str = ""  # of the patient ID
 
     def conflict_with(self, other: Self) -> str | None:
         """Return the attribute that shows two objects to be of different people, if any does."""
@@ -83,6 +86,10 @@ class Identity:
             return "patient ID"
         if self.birth_date and other.birth_date and self.birth_date != other.birth_date:
             return "birth date"
+        # Two systems of one hospital may each call themselves the issuer, but then name and birth date both agree.
+        is_vouched = self.birth_date and other.birth_date and self.name and other.name
+        if self.issuer and other.issuer and self.issuer.casefold() != other.issuer.casefold() and not is_vouched:
+            return "issuer of the patient ID"
         # Systems drop middle names, accents and case, and reorder the parts.
         mine, theirs = _name_parts(self.name), _name_parts(other.name)
         return None if mine <= theirs or theirs <= mine else "patient name"
@@ -130,7 +137,7 @@ def read_header(dataset: Dataset) -> Header:
             kind=kind,
             uid=text(dataset, "SOPInstanceUID"),
             series_uid=text(dataset, "SeriesInstanceUID"),
-            identity=Identity(*(text(dataset, key) for key in ("PatientID", "PatientName", "PatientBirthDate"))),
+            identity=Identity(*(text(dataset, key) for key in _IDENTITY)),
             made_at=moment(dataset, *clocks, "Content", "InstanceCreation", "Series", "Study"),
             manufacturer=text(dataset, "Manufacturer"),
             model=text(dataset, "ManufacturerModelName"),
@@ -141,3 +148,16 @@ def read_header(dataset: Dataset) -> Header:
 def referenced_uids(dataset: Dataset, sequence: str) -> tuple[str, ...]:
     """Return the SOP Instance UIDs that the items of a sequence refer to."""
     return tuple(filter(None, (text(item, "ReferencedSOPInstanceUID") for item in dataset.get(sequence) or ())))
+
+
+def real_number(dataset: Dataset, keyword: str) -> float | None:
+    """Return an attribute that holds one finite number, or None."""
+    value = dataset.get(keyword)
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def couch_of(dataset: Dataset) -> tuple[float, ...] | None:
+    """Return the table top's lateral, longitudinal and vertical position in mm, from an image or a control point."""
+    vertical = "TableTopVerticalPosition" if "TableTopVerticalPosition" in dataset else "TableHeight"
+    found = [real_number(dataset, key) for key in ("TableTopLateralPosition", "TableTopLongitudinalPosition", vertical)]
+    return None if None in found else tuple(value or 0.0 for value in found)

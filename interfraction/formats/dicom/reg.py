@@ -12,6 +12,8 @@ from interfraction.formats.dicom.files import parsing
 from interfraction.formats.dicom.header import Identity, read_header, referenced_uids, text
 from interfraction.imaging.grid import Array
 
+LINAC_MODELS = "patient verification", "obi", "halcyon", "rds", "elekta xvi"
+
 
 @dataclass(frozen=True)
 class RegisteredFrame:
@@ -31,6 +33,7 @@ class Reg:
     identity: Identity
     made_at: datetime | None
     frames: tuple[RegisteredFrame, ...]
+    is_online: bool = False  # it was made at the linac, before treatment
 
     def links(self, frame_uid: str, other_uid: str) -> bool:
         """Tell whether the REG holds both frames of reference."""
@@ -82,15 +85,26 @@ def read_reg(dataset: Dataset) -> Reg:
         if own_uid and own_uid not in {frame.frame_uid for frame in frames}:
             frames.append(RegisteredFrame(own_uid, tuple(np.eye(4).ravel().tolist()), (), ""))
         header = read_header(dataset)
-        return Reg(header.uid, header.identity, header.made_at, tuple(frames))
+        is_online = (
+            text(dataset, "ContentLabel").upper().startswith("ONLINE")
+            or header.model.casefold().startswith(LINAC_MODELS)
+            or any(frame.comment.casefold() == "correction" for frame in frames)
+        )
+        return Reg(header.uid, header.identity, header.made_at, tuple(frames), is_online)
+
+
+def rank_regs(regs: Iterable[Reg], scan_frame_uid: str, scan_image_uids: Set[str], plan_frame_uid: str) -> list[Reg]:
+    """Return the REGs between a scan and a plan, the likeliest to be the treatment match first.
+
+    Scans of one session share a frame, so REGs that list this scan's images leave out the rest. At the linac the last
+    match saved is the one applied. Any other was made the later for being a review, so of those the earliest is best.
+    """
+    linking = [reg for reg in regs if reg.links(scan_frame_uid, plan_frame_uid) and scan_frame_uid != plan_frame_uid]
+    own = [reg for reg in linking if reg.images_in(scan_frame_uid) & scan_image_uids] or linking
+    by_time = sorted(own, key=lambda reg: (reg.made_at or datetime.min, reg.uid))
+    return [reg for reg in reversed(by_time) if reg.is_online] + [reg for reg in by_time if not reg.is_online]
 
 
 def choose_reg(regs: Iterable[Reg], scan_frame_uid: str, scan_image_uids: Set[str], plan_frame_uid: str) -> Reg | None:
-    """Return the latest REG between a scan and a plan, preferring the scan's own: a session's scans share a frame."""
-    if scan_frame_uid == plan_frame_uid:
-        return None
-
-    def rank(reg: Reg) -> tuple[bool, datetime, str]:
-        return bool(reg.images_in(scan_frame_uid) & scan_image_uids), reg.made_at or datetime.min, reg.uid
-
-    return max((reg for reg in regs if reg.links(scan_frame_uid, plan_frame_uid)), key=rank, default=None)
+    """Return the REG that holds a scan's treatment match, if there is one."""
+    return next(iter(rank_regs(regs, scan_frame_uid, scan_image_uids, plan_frame_uid)), None)

@@ -1,6 +1,6 @@
 """An RT Dose is read into a description and a volume."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from pydicom import Dataset
@@ -12,9 +12,11 @@ from interfraction.formats.dicom.pixels import read_pixels
 from interfraction.formats.dicom.planes import Planes
 from interfraction.formats.dicom.series import evenly_spaced
 from interfraction.formats.dicom.slices import SAME_POSITION_MM, even_count
+from interfraction.formats.dicom.writing import is_signed
 from interfraction.imaging.grid import Array, Grid, Volume
 
 MOST_VOXELS = 2**27
+ACCUMULATED = "Accumulated estimate"  # begins the Dose Comment of what we export
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class RtDose:
     """The description of an RT Dose says which patient, plan and beams its grid is the dose of."""
 
     uid: str
-    patient: tuple[str, str, str]
+    patient: tuple[str, ...]
     made_at: str  # ISO 8601, or empty
     frame_uid: str
     units: str
@@ -31,6 +33,9 @@ class RtDose:
     plan_uid: str | None
     group: int | None
     beams: tuple[int, ...]
+    max_gy: float = 0.0
+    integral_gy_cc: float = 0.0
+    is_ours: bool = False  # even if another system has put its own name on it
 
     @property
     def identity(self) -> Identity:
@@ -54,7 +59,7 @@ def read_rtdose(dataset: Dataset) -> tuple[RtDose, Volume]:
         volume = _volume(dataset)
         described = RtDose(
             uid=header.uid,
-            patient=(header.identity.patient_id, header.identity.name, header.identity.birth_date),
+            patient=astuple(header.identity),
             made_at=header.made_at.isoformat() if header.made_at else "",
             frame_uid=volume.grid.frame_uid,
             units=text(dataset, "DoseUnits").upper(),
@@ -63,6 +68,9 @@ def read_rtdose(dataset: Dataset) -> tuple[RtDose, Volume]:
             plan_uid=text(plan, "ReferencedSOPInstanceUID") or None,
             group=whole_number(group, "ReferencedFractionGroupNumber"),
             beams=tuple(beam for beam in beams if beam is not None),
+            max_gy=float(volume.array.max()),
+            integral_gy_cc=float(volume.array.sum(dtype=float)) * volume.grid.voxel_cc,
+            is_ours=header.is_ours or is_signed(header.uid) or text(dataset, "DoseComment").startswith(ACCUMULATED),
         )
         return described, volume
 

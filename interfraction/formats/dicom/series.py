@@ -1,8 +1,9 @@
 """The slices of a CT series are stacked into one volume."""
 
+import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydicom import Dataset
@@ -51,10 +52,11 @@ class CtSeries:
 
 def read_series(datasets: Iterable[Dataset]) -> CtSeries:
     """Stack the slices of one series, given in any order."""
-    slices, pixels, headers = [], {}, []
-    attributes = Dataset()
+    slices, pixels, headers = list[Slice](), {}, []
+    attributes = first = Dataset()
     for attributes in datasets:
         item, pixels_hu = read_slice(attributes)
+        first = first if slices else attributes
         slices.append(item)
         pixels[item.digest] = pixels_hu
         headers.append(read_header(attributes))
@@ -64,7 +66,15 @@ def read_series(datasets: Iterable[Dataset]) -> CtSeries:
         identity.require_same(headers[0].identity, "A slice", "the rest of its series")
     ordered = order_slices(slices)
     grid = grid_of(ordered)
-    hu = evenly_spaced([pixels[item.digest] for item in ordered], heights_mm(ordered), grid.shape[0])
+    planes = [pixels.get(item.digest) for item in ordered]
+    for k in (k for k, plane in enumerate(planes) if plane is None):  # a 4D series is averaged over its phases
+        at = {item.uid: item for item in slices if math.dist(item.origin_mm, ordered[k].origin_mm) < 0.5}
+        planes[k] = np.rint(np.mean([pixels[item.digest] for item in at.values()], 0)).astype(np.int16)
+    hu = evenly_spaced([plane for plane in planes if plane is not None], heights_mm(ordered), grid.shape[0])
+    if len({header.series_uid for header in headers}) > 1:  # a phase in each series, and the first stands for all
+        own = [k for k, header in enumerate(headers) if header.series_uid == headers[0].series_uid]
+        slices, headers, attributes = [slices[k] for k in own], [headers[k] for k in own], first
+        ordered = [replace(item, digest=mean.digest) for item, mean in zip(order_slices(slices), ordered, strict=True)]
     earliest = min(headers, key=lambda header: (header.made_at is None, header.made_at))
     return CtSeries(Volume(hu, grid), tuple(ordered), frozenset(item.uid for item in slices), earliest, attributes)
 

@@ -1,8 +1,9 @@
 """CT slices are read one by one, and checked for making a whole series."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydicom import Dataset
@@ -17,6 +18,7 @@ from interfraction.imaging.grid import Array, Grid
 LOWEST_HU = -1024
 MOST_SLICES = 2000
 FEWEST_SLICES = 8
+FEWEST_PHASES = 3
 WIDEST_SLICE = 2048
 SHORTEST_SCAN_MM = 100.0  # a CBCT that is shorter may lack slices at one end
 SAME_POSITION_MM = 0.05
@@ -108,7 +110,10 @@ def digest_of(ordered: Sequence[Slice]) -> str:
 
 
 def order_slices(slices: Sequence[Slice]) -> list[Slice]:
-    """Return the slices from feet to head, each position once. Refuse a series that is not one whole stack."""
+    """Return the slices from feet to head, each position once. Refuse a series that is not one whole stack.
+
+    In a 4D series one slice stands for each position, with a digest of all its phases.
+    """
     if len(slices) > MOST_SLICES:
         raise InputError(f"The series has {len(slices)} slices, and the limit is {MOST_SLICES}.")
     first = slices[0]
@@ -120,21 +125,38 @@ def order_slices(slices: Sequence[Slice]) -> list[Slice]:
     normal = np.cross(first.across_mm, first.down_mm)
     if normal[2] < 0.7 * np.linalg.norm(normal):
         raise InputError("The slices are sagittal or coronal; send the axial series.")
-    ordered: list[Slice] = []
-    last = -np.inf
-    for height, item in sorted(zip(heights_mm(slices), slices, strict=True), key=lambda pair: (pair[0], pair[1].uid)):
-        if height - last > SAME_POSITION_MM:
-            ordered.append(item)
-            last = height
-        elif item.digest != ordered[-1].digest:
-            z = item.origin_mm[2]
-            raise InputError(f"Two different slices lie at z = {z:.1f} mm; send one scan in each series.")
+    positions = by_position(slices)
+    # Phases are alike where nothing moves, so here they are counted by their UIDs.
+    counts = Counter(np.round(heights_mm(list({item.uid: item for item in slices}.values())), 1).tolist())
+    if is_4d(positions) and len(set(counts.values())) > 1:
+        raise InputError("The series is a 4D scan that lacks some phases of some slices; send it again.")
+    if not is_4d(positions) and (twice := next((phases for phases in positions if phases[1:]), None)):
+        z = twice[0].origin_mm[2]
+        raise InputError(f"Two different slices lie at z = {z:.1f} mm; send one scan in each series.")
+    ordered = [replace(phases[0], digest=digest_of(phases)) if phases[1:] else phases[0] for phases in positions]
     if len(ordered) > 2:
         _require_no_hole(ordered)
         _require_one_stack(ordered)
     if len(ordered) < FEWEST_SLICES:
         raise InputError(f"The series has only {len(ordered)} of at least {FEWEST_SLICES} slices; send it again.")
     return ordered
+
+
+def by_position(slices: Sequence[Slice]) -> list[list[Slice]]:
+    """Group slices from feet to head. A position has several only if their pixels differ, as breathing phases do."""
+    positions: list[dict[str, Slice]] = []
+    last = -np.inf
+    for height, item in sorted(zip(heights_mm(slices), slices, strict=True), key=lambda pair: (pair[0], pair[1].uid)):
+        if height - last > SAME_POSITION_MM:
+            positions.append({})
+            last = height
+        positions[-1].setdefault(item.digest, item)
+    return [[found[digest] for digest in sorted(found)] for found in positions]
+
+
+def is_4d(positions: Sequence[Sequence[Slice]]) -> bool:
+    """Say whether a series holds breathing phases, rather than a few slices that were sent again."""
+    return sum(len(phases) >= FEWEST_PHASES for phases in positions) > len(positions) / 4
 
 
 def _require_no_hole(ordered: list[Slice]) -> None:

@@ -1,5 +1,6 @@
 """Every DICOM object that we write is built and saved with these functions."""
 
+import uuid
 from collections.abc import Iterable
 from datetime import datetime
 from io import BytesIO
@@ -98,3 +99,18 @@ def encoded(dataset: Dataset) -> bytes:
     """Return the bytes that `save` would write."""
     save(dataset, content := BytesIO())
     return content.getvalue()
+
+
+def signed_uid(name: str) -> str:
+    """Return a UID that is the same for the same name, and whose last digits show that it is ours."""
+    stem = f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, name).int % 10**24 + 10**24}"
+    return stem + _signature(stem)
+
+
+def is_signed(instance_uid: str) -> bool:
+    """Say whether a UID came from `signed_uid`, in this installation or any other."""
+    return instance_uid.endswith(_signature(instance_uid[:-12]))
+
+
+def _signature(stem: str) -> str:
+    return f"{uuid.uuid5(uuid.NAMESPACE_OID, MANUFACTURER + stem).int % 10**12:012}"

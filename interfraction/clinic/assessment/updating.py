@@ -1,0 +1,105 @@
+"""A course's rows are brought up to date here: its fractions, its contours in force, its doses and its verdicts."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from interfraction.clinic.assessment.checks import REASSESSED_CODES, ContourFacts, CourseFacts, assess
+from interfraction.clinic.assessment.match import check_match
+from interfraction.clinic.dose_tracking.goals import dose_facts
+from interfraction.clinic.dose_tracking.planned import dose_of_plan
+from interfraction.clinic.dose_tracking.schedule import schedule_doses
+from interfraction.clinic.findings import finding_rows, observed_in
+from interfraction.clinic.linking.evidence import Evidence
+from interfraction.clinic.linking.fractions import plans_by_rtplan, treatments_of
+from interfraction.clinic.linking.plans import planned_at
+from interfraction.clinic.lookup import protocols_of
+from interfraction.clinic.review.in_force import (
+    corrected_organs,
+    lapse_approval,
+    measure_in_force,
+    rejected_organs,
+    to_recall,
+)
+from interfraction.clinic.trends import days_of
+from interfraction.db import Session, course_rows
+from interfraction.db.models import Course, Result
+from interfraction.protocols import Role
+from interfraction.protocols.matching import protocol_of
+from interfraction.qa.action_levels import Measured
+from interfraction.qa.findings import Finding, Severity
+from interfraction.qa.metrics import Comparison
+from interfraction.qa.trends import Day
+from interfraction.settings import Home
+
+
+def update_course(session: Session, home: Home, course: Course, evidence: Evidence | None = None) -> None:
+    """Derive all that follows from a course's objects, results and reviews. Call it whenever any of them changes."""
+    session.flush()
+    evidence, protocols = evidence or Evidence.gather(session, home, course.patient), protocols_of(home)
+    scans, protocol = course_rows.scans_of(session, course), protocol_of(course.site, protocols)
+    for scan in scans:
+        lapse_approval(session, scan)
+        if scan.result:
+            measure_in_force(scan.result, protocols)
+    treatments, assumed = treatments_of(course, scans, evidence)
+    plans = {uid: plan for uid, plan in plans_by_rtplan(course.patient, evidence).items() if plan.course is course}
+    dose_of = cache(lambda plan, uid: dose_of_plan(home, plan, uid, evidence))
+    for scan in scans:
+        scan.plan_dose = dose_of(scan.plan, scan.rtplan)
+    sources = {
+        uid: {"series": plan.series_id, "digests": digests, "fractions": count}
+        for uid, plan in plans.items()
+        if uid in evidence.rtplans and (count := evidence.rtplans[uid].fraction_count)
+        if (digests := dose_of(plan, uid)["digests"])
+    }
+    schedule_doses(course, scans, treatments, sources, home.settings.dose_engine)
+
+    delivered = {uid for treatment in treatments for uid in treatment.rtplans}
+    unused = [evidence.rtplans[uid] for uid in sorted(sources.keys() - delivered)]
+    is_approving = any(evidence.rtplans[uid].approval == "APPROVED" for uid in sources)
+    unused = [item for item in unused if item.is_usable and (item.approval == "APPROVED" or not is_approving)]
+    failed = {s.id for s in scans if s.result and s.result.dose and s.result.dose.problem and s.result.dose.schedule}
+    days = days_of(scans)
+    for scan in scans:
+        if (result := scan.result) is None or scan.plan is None:
+            continue
+        treatment = next((t for t in treatments if any(item.scan_id == scan.id for item in t.scans)), None)
+        to_come = [item.label for item in unused if planned_at(plans[item.uid].series) >= planned_at(scan.plan.series)]
+        about_match = list(check_match(scan, result.match_source, treatment, evidence))
+        facts = CourseFacts(treatments, scan.id, sources, failed, to_come, scan in assumed, about_match)
+        found = assess(protocol, facts, _contour_facts(result, days), dose_facts(result), course.accepted or {})
+        _store(result, found)
+
+
+def _contour_facts(result: Result, days: Sequence[Day]) -> ContourFacts:
+    if result.observed is None:
+        kept = (row for row in result.findings if row.severity and row.code not in REASSESSED_CODES)
+        result.observed = [(row.code, row.severity, row.message, row.organ) for row in kept]
+    measured = []
+    for row in result.measured:
+        shift_mm = row.shift_from_plan_mm
+        change = (
+            None
+            if shift_mm is None
+            else Comparison(row.volume_cc or 0, row.planned_volume_cc, shift_mm, (), None, None)
+        )
+        measured.append(
+            Measured(row.organ, Role(row.role), row.volume_cc, row.planned_volume_cc, row.truncated, change)
+        )
+    rejected = rejected_organs(result)
+    approved = {row.organ for row in result.accuracies} | corrected_organs(result) | rejected
+    trend = days[: max((k + 1 for k, day in enumerate(days) if day.result_id == result.id), default=0)]
+    places = sorted({export.destination for export in to_recall(result.scan) if not export.destination.startswith("/")})
+    return ContourFacts(observed_in(result), measured, result.outline_mm, approved, rejected, trend, places)
+
+
+def _store(result: Result, found: Sequence[Finding]) -> None:
+    """A warning or an action that is new, or graver than it was, puts a decided scan back on the worklist."""
+    old = result.findings
+    if [(row.code, row.severity, row.message) for row in old] == [(i.code, i.severity, i.message) for i in found]:
+        return
+    for item in found:
+        known = [row.severity for row in old if (row.code, row.organ) == (item.code, item.organ)]
+        if item.severity > max([Severity.NOTE, *known]):
+            result.scan.reopen(f"This has been found since: {item.message}")
+    result.findings = finding_rows(found)

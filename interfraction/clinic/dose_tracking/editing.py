@@ -1,0 +1,34 @@
+"""A person sets a course's own dose goals here."""
+
+from interfraction.clinic.assessment.updating import update_course
+from interfraction.db import Database
+from interfraction.db.audit import AuditAction, record
+from interfraction.db.models import Course
+from interfraction.errors import InputError
+from interfraction.protocols import Protocol
+from interfraction.protocols.goals import TARGET, parse_goal
+
+MOST_GOALS = 100
+
+
+def set_goals(
+    database: Database, course_id: int, by: str, text: str, protocol: Protocol, seen: list[str] | None
+) -> None:
+    """Set a course's goals, or with no text its protocol's. `seen` is what it had when the person began."""
+    try:
+        goals = [parse_goal(line) for line in text.splitlines()[: MOST_GOALS + 1] if line.strip()]
+    except ValueError as error:
+        raise InputError(f"{error}.") from error
+    if len(text.splitlines()) > MOST_GOALS:
+        raise InputError(f"A course has at most {MOST_GOALS} goals.")
+    with database.write() as session:
+        if (course := session.get(Course, course_id)) is None or course.goals != seen:
+            raise InputError("The goals have changed since you opened them, so nothing was saved.")
+        results = [scan.result for fraction in course.fractions for scan in fraction.scans if scan.result]
+        measured = {row.organ for result in results for row in result.measured}
+        known = {name.casefold() for name in (TARGET, *protocol.organs, *measured)}
+        if strays := [name for goal in goals for name in goal.organs if name.casefold() not in known]:
+            raise InputError(f"{strays[0]!r} is no organ or target of this course. A PTV does not follow the anatomy.")
+        course.goals = [str(goal) for goal in goals] or None
+        record(session, by, AuditAction.SET_GOALS, course.patient, "\n".join(course.goals or ["The protocol's"]))
+        update_course(session, database.home, course)

@@ -1,0 +1,122 @@
+"""The contours in force are the approved ones, and our own for any organ that the approved version lacks."""
+
+from collections.abc import Sequence
+
+from interfraction.clinic.review.accuracy import score_against
+from interfraction.db import Session
+from interfraction.db.audit import AuditAction, record
+from interfraction.db.contours import grid_of_series, structures_of
+from interfraction.db.models import Export, Origin, Result, Scan, State
+from interfraction.errors import InputError
+from interfraction.imaging.grid import Grid
+from interfraction.imaging.structures import ReviewMark, Structure
+from interfraction.protocols import Protocol
+from interfraction.protocols.matching import LONGEST_NAME
+from interfraction.qa.metrics import compare, volume_and_centroid
+from interfraction.qa.pairing import by_organ
+
+FIGURES = "volume_cc", "shift_from_plan_mm", "dice_to_plan", "smbd_to_plan_mm", "hd95_to_plan_mm", "confidence"
+
+
+def contours_in_force(result: Result, protocols: Sequence[Protocol]) -> dict[str, Structure]:
+    """Return the contoured structures by name. An organ that a person rejected is not among them."""
+    drawn = {item.name: item for item in structures_of(result.automatic) if item.contours}
+    rejected = rejected_organs(result)
+    return {name: item for name, item in (drawn | approved_contours(result, protocols)).items() if name not in rejected}
+
+
+def approved_contours(result: Result, protocols: Sequence[Protocol]) -> dict[str, Structure]:
+    """Return the approved structures under the names that we gave the plan's, unless two of them share a name."""
+    if (truth := result.scan.series.truth) is None:
+        return {}
+    ours = {row.organ.casefold(): row.organ for row in result.changes}
+    try:
+        drawn = by_organ(structures_of(truth), protocols)
+    except InputError as error:
+        if truth.source:
+            truth.source.set_aside = str(error)
+        return {}
+    named = {
+        ours.get(name.casefold()) or ours.get(name[:LONGEST_NAME].strip().casefold()): s for name, s in drawn.items()
+    }
+    return {name: item for name, item in named.items() if name}
+
+
+def rejected_organs(result: Result) -> set[str]:
+    """Return the organs that the approved version rejects."""
+    truth = result.scan.series.truth
+    return {row.name for row in truth.contours if row.review == ReviewMark.REJECTED} if truth else set()
+
+
+def corrected_organs(result: Result) -> set[str]:
+    """Return the organs whose approved contour is not ours."""
+    return {row.organ for row in result.changes if row.automatic and row.volume_cc is not None}
+
+
+def measure_in_force(result: Result, protocols: Sequence[Protocol]) -> None:
+    """Measure our contours against the approved ones, and give each changed organ the figures of its new contour."""
+    truth = result.scan.series.truth
+    if result.measured_for == (truth.id if truth else None):
+        return
+    approved, rejected = approved_contours(result, protocols), rejected_organs(result)
+    result.measured_for, result.accuracies = truth.id if truth else None, score_against(result, approved)
+    unchanged = {row.organ for row in result.accuracies if row.unchanged}
+    grid, placed = grid_of_series(result.scan.series), {item.name: item for item in structures_of(result.placed)}
+    for row in result.measured:
+        figures = automatic = row.automatic or {name: getattr(row, name) for name in FIGURES}
+        if row.organ in rejected:
+            figures = dict.fromkeys(FIGURES)
+        elif row.organ in approved.keys() - unchanged:
+            figures = dict.fromkeys(FIGURES) | _figures(approved[row.organ], placed.get(row.organ), grid, row.truncated)
+        row.automatic = None if figures is automatic else automatic
+        for name, value in figures.items():
+            setattr(row, name, value)
+
+
+def lapse_approval(session: Session, scan: Scan) -> None:
+    """Void an approval whose images have changed, or whose contours were made from inputs that no longer stand."""
+    series, truth = scan.series, scan.series.truth
+    if truth is None or truth.reviewed_at is None or series.receiving or not series.digest:
+        return
+    if not (truth.source and set(truth.source.details["image_uids"]) > set(series.image_uids)):
+        truth.reviewed_images = truth.reviewed_images or series.digest
+    is_run_again = scan.state in (State.QUEUED, State.RUNNING) or (
+        scan.result and scan.result.contoured_at > truth.reviewed_at
+    )
+    if truth.reviewed_images not in (None, series.digest):
+        reason = "The scan's images have changed."
+    elif is_run_again and truth.origin != Origin.RECEIVED:
+        reason = "The scan has been contoured again, since its plan, match or images changed."
+    else:
+        return
+    record(session, "automatic", AuditAction.LAPSED, scan, f"Of {truth.reviewed_by}. {reason}")
+    unapprove(scan, reason)
+
+
+def unapprove(scan: Scan, reason: str) -> list[str]:
+    """Void the approval and the decision, and return the destinations that may have those contours as approved."""
+    for item in scan.series.structure_sets:
+        item.reviewed_by = item.reviewed_at = item.reviewed_images = None
+    scan.reopen(reason)
+    return sorted({export.destination for export in to_recall(scan)})
+
+
+def to_recall(scan: Scan) -> list[Export]:
+    """Return the exports whose contours left as approved and no longer are, unless a later one has replaced them."""
+    left = [e for e in scan.exports if e.sent_at or (e.approved and e.object_uids)]
+    last = {export.destination: export for export in left}
+    return [e for e in last.values() if e.approved and e.structure_set is not scan.series.truth]
+
+
+def _figures(structure: Structure, planned: Structure | None, grid: Grid, truncated: bool) -> dict[str, float | None]:
+    if not (planned and planned.contours):
+        return {"volume_cc": volume_and_centroid(structure, grid)[0]}
+    change = compare(structure, planned, grid)
+    values = (
+        change.volume_cc,
+        None if truncated else change.centroid_shift_mm,
+        change.dice,
+        change.smbd_mm,
+        change.hd95_mm,
+    )
+    return dict(zip(FIGURES, values, strict=False))
