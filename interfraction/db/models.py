@@ -190,7 +190,7 @@ class Course(Base):
     patient_id: Mapped[int] = owner("patients")
     site: Mapped[str]
     goals: Mapped[list[Any] | None]  # lines that a person has written in place of the protocol's
-    accepted: Mapped[dict[str, Any] | None]  # who accepted each gap and when, by its code and organ
+    accepted: Mapped[dict[str, Any] | None]  # by each gap's code and organ: who, when, and its messages
     chosen_doses: Mapped[list[Any] | None]  # UIDs of RT Doses that a person has preferred to their rivals
 
     patient: Mapped[Patient] = relationship(back_populates="courses")

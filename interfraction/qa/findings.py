@@ -235,7 +235,7 @@ class Message(Enum):
     )
     FRACTIONS_ASSUMED = (
         Code.FRACTIONS_ASSUMED, GAP,
-        "No treatment record has come for {count} earlier fractions, which are inferred from the scans and weekdays.",
+        "Some earlier fractions have no treatment record, and are inferred from the scans and weekdays.",
     )
     RECORDS_INCOMPLETE = (
         Code.FRACTIONS_ASSUMED, GAP, "The records that have come give fraction {number} {share:.0%} of its MU."

@@ -12,7 +12,7 @@ from interfraction.clinic.export.folder import export_folder
 from interfraction.clinic.intake.indexer import Indexer
 from interfraction.clinic.lookup import find_scan, protocol_for_course
 from interfraction.clinic.review.resolving import resolve
-from interfraction.clinic.review.reviewing import approve, decide, withdraw
+from interfraction.clinic.review.reviewing import accept_gaps, approve, decide, withdraw
 from interfraction.clinic.worklist import Priority, View, worklist
 from interfraction.db.models import Choice
 from interfraction.errors import InputError, PeerError
@@ -251,3 +251,12 @@ def test_an_organ_that_leaves_the_dose_grid_is_judged_only_if_the_dose_there_is_
     patient, scan = started(clinic, PELVIS | {"Rectum": ball((0, 60, 0), 12)}, gy=20)
     give_goals(clinic, scan, "Rectum: V50Gy <= 50%\nRectum: V30Gy <= 50%")
     assert [gap["message"][:12] for gap in patient.work()[0]["unchecked"]] == ["Rectum V30Gy"]
+
+
+def test_an_accepted_gap_does_not_hide_another_of_its_kind(clinic):
+    patient, _ = started(clinic, {"Prostate": ball()}, PROTOCOL)
+    (scan,) = patient.treat(patient.plan.records(1, 1), patient.prescribe(20, 60, label="Spare").objects)
+    accept_gaps(clinic.database, scan["scan"], "Physicist", ["plan_unused"])
+    assert patient.work()[0]["verdict"] == "ok"
+    (scan,) = patient.treat(patient.prescribe(5, 10, label="Boost").objects)
+    assert ["'Boost'" in gap["message"] for gap in scan["unchecked"]] == [True]

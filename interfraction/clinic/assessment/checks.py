@@ -69,10 +69,13 @@ def assess(
     dose: DoseFacts,
     accepted: Mapping[str, Sequence[str]],
 ) -> list[Finding]:
-    """Return a scan's findings and gaps, worst first. A gap that a person has accepted for the course is a note."""
+    """Return a scan's findings and gaps, worst first. A gap that a person has accepted for the course is a note.
+
+    `accepted` has, under each gap's key, who accepted it, on which day, and the messages that they saw.
+    """
     found = [*_of_contours(contours, protocol), *_of_course(course), *_of_dose(dose, protocol, contours.observed)]
     for place, gap in enumerate(found):
-        if not gap.severity and (decision := accepted.get(gap_key(gap))):
+        if not gap.severity and gap.message in (decision := accepted.get(gap_key(gap), ()))[2:]:
             note = Message.ACCEPTED(gap.organ, gap=gap.message, by=decision[0], day=decision[1])
             found[place] = replace(note, code=gap.code)
     return sorted(dict.fromkeys(found), key=lambda finding: -finding.severity)
@@ -122,8 +125,8 @@ def _of_course(course: CourseFacts) -> Iterator[Finding]:
     if not places:
         return
     *before, own = course.treatments[: places[0] + 1]
-    if count := sum(item.basis is Basis.ASSUMPTION for item in before):
-        yield Message.FRACTIONS_ASSUMED(count=count)
+    if any(item.basis is Basis.ASSUMPTION for item in before):
+        yield Message.FRACTIONS_ASSUMED()
     if unmeasured := [t for t in before if t.scan and (not t.scan.quality or t.scan.scan_id in course.failed_scans)]:
         yield Message.FRACTION_UNMEASURED(numbers=_numbers(unmeasured))
     unknown = [item for item in (*before, own) if any(uid not in course.dosed_plans for uid in item.rtplans)]

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import Any, Self
 
+from interfraction.clinic.course import Treatment, recorded_treatments
 from interfraction.clinic.intake.describe import DETAILS_FORMAT, describe
 from interfraction.db import Session
 from interfraction.db.file_store import read_archived
@@ -49,6 +51,11 @@ class Evidence:
     records: dict[StoredObject, list[DeliveredBeam]]
     doses: dict[RtDose, StoredObject]
     rtplan_digests: dict[str, str]  # by UID
+
+    @cached_property
+    def recorded(self) -> list[Treatment]:
+        """Return the visits that the treatment records show, in all the patient's courses."""
+        return recorded_treatments(self.rtplans, (beam for beams in self.records.values() for beam in beams))
 
     @classmethod
     def gather(cls, session: Session, home: Home, patient: Patient) -> Self:

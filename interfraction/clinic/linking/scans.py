@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 from datetime import datetime
 
 from interfraction.clinic.contouring.states import move_scan
-from interfraction.clinic.course import recorded_treatments, treatment_at
+from interfraction.clinic.course import treatment_at
 from interfraction.clinic.linking.evidence import Evidence, identity_of
 from interfraction.clinic.linking.plans import rtplans_on
 from interfraction.clinic.plan_choice import PlanOption, choose_plan, linked_frames
@@ -138,8 +138,7 @@ def _delivered_plans(
     series: Series, options: Sequence[PlanOption[Plan]], frames: set[str], evidence: Evidence
 ) -> set[str]:
     """The day's record names the plan, though the scan was taken under another of its course, as in a plan library."""
-    beams = [beam for beams in evidence.records.values() for beam in beams]
-    treatment = treatment_at(recorded_treatments(evidence.rtplans, beams), series.acquired_at or datetime.min)
+    treatment = treatment_at(evidence.recorded, series.acquired_at or datetime.min)
     courses = {option.plan.course for option in options if option.rtplan_uids.intersection(series.plan_uids)}
     fitting = [option for option in options if option.frame_uid in frames] or (options if len(frames) == 1 else [])
     fitting = [option for option in fitting if option.plan.course in courses or not courses]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from interfraction.clinic.accounts import checked_name
 from interfraction.clinic.assessment.checks import gap_key
 from interfraction.clinic.export import queue
+from interfraction.clinic.findings import gaps_of
 from interfraction.clinic.linking.reconciling import reconcile
 from interfraction.clinic.lookup import find_scan
 from interfraction.clinic.review.accuracy import SAME_CONTOUR_DICE
@@ -166,13 +167,16 @@ def accept_gaps(database: Database, scan_id: int, by: str, keys: Collection[str]
         if scan.result is None or scan.plan is None:
             raise InputError(f"Scan {scan_id} is {scan.state}, so it has no gap to accept yet.")
         accepted = dict(scan.plan.course.accepted or {})
-        gaps = [gap_key(row) for row in scan.result.findings if not row.severity and row.code != Code.NOT_ASSESSED]
+        gaps = dict[str, list[str]]()
+        for row in (row for row in gaps_of(scan.result) if row.code != Code.NOT_ASSESSED):
+            gaps.setdefault(gap_key(row), []).append(row.message)
         for key in keys:
             if not (found := {k for k in (gaps if is_accepted else accepted) if key in (k, k.partition(":")[0])}):
                 state = "open" if is_accepted else "accepted"
                 raise InputError(f"The scan has no {state} gap {key!r}; `interfraction review {scan_id}` lists them.")
-            accepted = {k: value for k, value in accepted.items() if k not in found}
-            accepted |= dict.fromkeys(found if is_accepted else (), (by, date.today().isoformat()))
+            for name in found:
+                before = accepted.pop(name, [])[2:]
+                accepted |= {name: [by, date.today().isoformat(), *before, *gaps[name]]} if is_accepted else {}
             record(
                 session, by, AuditAction.ACCEPTED, scan, ", ".join(sorted(found)) + ": taken back" * (not is_accepted)
             )
