@@ -6,7 +6,7 @@ Trends, dose, the worklist and the report all read its value. The order in which
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from enum import StrEnum
 from itertools import groupby
@@ -63,7 +63,8 @@ class Treatment:
     basis: Basis  # REFERENCE if it has no record, but a later record's number shows that it was given
     number: int = 0  # in the course
     total: int | None = None  # the number that the course will end on, as things stood then
-    remaining: dict[str | None, int] = field(default_factory=dict)  # whole fractions of each of its plans
+    remaining: dict[str | None, int] = field(default_factory=dict)  # whole fractions of each plan that is running
+    paused: list[str | None] = field(default_factory=list)  # plans with fractions left that may or may not be running
     scans: list[ScanFacts] = field(default_factory=list)
     couch_mm: tuple[float, ...] | None = None
 
@@ -113,6 +114,7 @@ def build_course(
         treatments += [*(_weekdays_between(treatments[-1], treatment) if treatments else ()), treatment]
     while surplus := _count(treatments):
         treatments.remove(surplus)
+    _add_concurrent_plans(treatments)
     return treatments
 
 
@@ -141,6 +143,14 @@ def recorded_treatments(rtplans: Mapping[str, RtPlan], beams: Iterable[Delivered
             planned = (rtplan.fractions.get(str(group)) if rtplan else None) or own[0].planned
             is_interrupted = any(beam.is_interrupted for beam in own)
             deliveries.append(Delivery(uid, share, is_new, fraction, planned, is_interrupted, group))
+        missing_mu = [
+            (1 - given.get((item.rtplan, item.group, item.fraction), 1)) * _meterset(item, rtplans)
+            for item in (*(treatments[-1].deliveries if treatments else ()), *deliveries)
+            if item.is_interrupted and item.planned != 1
+        ]
+        for k, item in enumerate(deliveries):  # a plan of one fraction with the MU that are missing is a completion
+            if item.planned == 1 and any(abs(_meterset(item, rtplans) - mu) < mu / 5 for mu in missing_mu):
+                deliveries[k] = replace(item, is_new=False)
         couch_mm = visit[0].couch_mm
         treatments.append(Treatment(datetime.fromisoformat(visit[0].at), deliveries, Basis.RECORD, couch_mm=couch_mm))
     return treatments
@@ -159,6 +169,22 @@ def shares_given(treatments: Iterable[Treatment]) -> dict[tuple[str | None, int,
         if item.fraction:
             totals[item.rtplan, item.group, item.fraction] += item.share
     return totals
+
+
+def may_hide_a_fraction(before: Treatment, after: Treatment) -> bool:
+    """Say whether a record could be missing unseen: a plan is left unfinished, and the next one numbers afresh."""
+    if not (before.at and after.at and after.basis is Basis.RECORD) or set(before.rtplans) & set(after.rtplans):
+        return False
+    is_unfinished = any(left and uid not in after.remaining for uid, left in before.remaining.items())
+    is_renumbered = all(item.is_new and item.fraction != after.number for item in after.deliveries)
+    return (
+        is_unfinished and is_renumbered and np.busday_count(before.at.date() + timedelta(1), after.at.date()).item() > 0
+    )
+
+
+def _meterset(delivery: Delivery, rtplans: Mapping[str, RtPlan]) -> float:
+    rtplan = rtplans.get(delivery.rtplan or "")
+    return rtplan.meterset.get(str(delivery.group), 0) if rtplan else 0
 
 
 def _fraction_of(beam: DeliveredBeam) -> tuple[str | None, int, int | None]:
@@ -219,6 +245,7 @@ def _count(treatments: Sequence[Treatment]) -> Treatment | None:
     another number, such as a boost or a replan for the rest of the course, starts a new phase.
     """
     number, by_plan, phase, length = 0, Counter[str | None](), list[Treatment](), None
+    remaining: dict[str | None, int] = {}
     for treatment in treatments:
         new = [item for item in treatment.deliveries if item.is_new]
         if new:
@@ -231,11 +258,43 @@ def _count(treatments: Sequence[Treatment]) -> Treatment | None:
             if length and len(phase) > length and assumed:
                 unscanned, has_records = [item for item in assumed if not item.scans], len(assumed) < len(phase)
                 return unscanned[-1] if unscanned else assumed[-1 if has_records else 0]
-        treatment.number, treatment.remaining = number, {}
-        for item in new or treatment.deliveries:
-            if item.planned:
-                shared = len(phase) if len(phase) <= item.planned == length else 0
-                done = max(shared, by_plan[item.rtplan], item.fraction or 0)
-                treatment.remaining[item.rtplan] = max(item.planned - done, 0)
-        treatment.total = number + max(treatment.remaining.values()) if treatment.remaining else None
+        if new or not number:
+            remaining = {}
+            for item in new or treatment.deliveries:
+                if item.planned:
+                    shared = len(phase) if len(phase) <= item.planned == length else 0
+                    remaining[item.rtplan] = max(
+                        item.planned - max(shared, by_plan[item.rtplan], item.fraction or 0), 0
+                    )
+        treatment.number, treatment.remaining = number, dict(remaining)
+        treatment.total = number + max(remaining.values()) if remaining else None
     return None
+
+
+def _add_concurrent_plans(treatments: Sequence[Treatment]) -> None:
+    """Give each treatment the fractions that are left of the plans that run beside its own, such as a concurrent boost.
+
+    A plan has ended once a new one starts after its last delivery. Until then it is running if it has shared a day with
+    the treatment's plan, and paused if it has not. Plans of equal length that never share a visit are a library.
+    """
+    places, planned = defaultdict[str | None, list[int]](list), dict[str | None, int | None]()
+    for place, treatment in enumerate(treatments):
+        for item in (item for item in treatment.deliveries if item.is_new and item.rtplan):
+            places[item.rtplan].append(place)
+            planned[item.rtplan] = item.planned
+    days = {uid: {at.date() for place in own if (at := treatments[place].at)} for uid, own in places.items()}
+    left = dict[str | None, int]()
+    for place, treatment in enumerate(treatments):
+        own = [uid for uid in treatment.remaining if uid in places]
+        left |= {uid: treatment.remaining[uid] for uid in own}
+        for uid in (uid for uid in left if left[uid] and uid not in own and own and treatment.total):
+            if places[uid][-1] < place and any(places[uid][-1] < other[0] <= place for other in places.values()):
+                continue
+            is_joined = any(set(places[uid]) & set(places[other]) for other in own)
+            is_as_long = any(planned[uid] == planned[other] for other in own)
+            if is_joined or (not is_as_long and any(days[uid] & days[other] for other in own)):
+                treatment.remaining[uid], total = left[uid], treatment.total or 0
+                if not is_as_long:
+                    treatment.total = max(total, treatment.number + left[uid]) if is_joined else total + left[uid]
+            elif not is_as_long:
+                treatment.paused.append(uid)

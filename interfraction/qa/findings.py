@@ -253,6 +253,16 @@ class Message(Enum):
     PLAN_UNUSED = (
         Code.PLAN_UNUSED, GAP, "The RT Plan {label!r} has not been delivered, so the projected dose leaves it out."
     )
+    PLAN_PAUSED = (
+        Code.PLAN_UNUSED, GAP, "The RT Plan {label!r} has fractions left, which the projected dose leaves out."
+    )
+    PLAN_ABSENT = (
+        Code.PLAN_ASSUMED, GAP, "A treatment record names an RT Plan that has not arrived, so the dose leaves it out."
+    )
+    RECORD_MAY_BE_MISSING = (
+        Code.FRACTIONS_ASSUMED, GAP,
+        "The plan changed after fraction {number}, and a weekday in between has no record. It is taken as untreated.",
+    )
     DOSE_UNCHECKED = Code.DOSE_UNCHECKED, GAP, "No dose goal can be judged. {cause}"
     DOSE_INCOMPLETE = Code.DOSE_UNCHECKED, GAP, "{cause}"
     NO_TARGET = Code.GOALS_MISSING, GAP, "The plan has no GTV, CTV or target organ, so no target's dose is checked."

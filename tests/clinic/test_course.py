@@ -301,3 +301,66 @@ def test_a_day_whose_registration_failed_is_not_silently_taken_as_planned(patien
     patient.findings[failed[0].SeriesInstanceUID] = [Finding(Code.REGISTRATION_FAILED, Severity.ACTION, "It failed.")]
     last = patient.treat(plan.objects, failed, patient.scan(2), delivered(plan, (1, 2)))[-1]
     assert (last["verdict"], codes(last, "unchecked")) == ("incomplete", ["fraction_unmeasured"])
+
+
+@pytest.mark.parametrize(("time", "expected"), [("104000", (4, 20)), ("170000", (6, 25))], ids=["at once", "later"])
+def test_a_concurrent_boost_keeps_its_remaining_fractions_on_a_day_without_it(patient, time, expected):
+    whole, boost = patient.prescribe(20, 50), patient.prescribe(5, 10)
+    records = delivered(whole, range(1, 5)) + boost.records(1, 1, time=time) + boost.records(3, 2, time=time)
+    (scan,) = patient.treat(whole.objects, boost.objects, patient.scan(4), records)
+    assert [patient.mean_gy(scan, kind) for kind in ("planned", "accumulated", "projected")] == [gy(60), gy(14), gy(60)]
+    assert (numbers([scan]), scan["verdict"]) == ([expected], "ok")
+
+
+def test_a_late_record_of_one_of_two_daily_plans_does_not_change_the_prescription(patient):
+    one, other = patient.prescribe(20, 40), patient.prescribe(20, 20)
+    records = delivered(one, (1, 2)) + other.records(1, 1, time="104000")
+    (scan,) = patient.treat(one.objects, other.objects, patient.scan(2), records)
+    assert (numbers([scan]), patient.mean_gy(scan, "planned")) == ([(2, 20)], gy(60))
+
+
+def test_a_replan_of_one_of_two_daily_plans_ends_the_one_it_replaces(patient):
+    old, other, new = patient.prescribe(20, 40), patient.prescribe(20, 20), patient.prescribe(19, 38)
+    records = old.records(1, 1) + new.records(2, 1) + [r for n in (1, 2) for r in other.records(n, n, time="104000")]
+    (scan,) = patient.treat(old.objects, other.objects, new.objects, patient.scan(2), records)
+    assert (numbers([scan]), patient.mean_gy(scan, "planned")) == ([(2, 20)], gy(60))
+
+
+def test_a_plan_that_was_used_in_between_and_has_fractions_left_is_a_gap(patient):
+    whole, other = patient.prescribe(20, 40), patient.prescribe(5, 10)
+    records = delivered(whole, (1, 3)) + other.records(2, 1)
+    (scan,) = patient.treat(whole.objects, other.objects, patient.scan(3), records)
+    assert codes(scan, "unchecked") == ["plan_unused"]
+
+
+def test_a_fraction_that_was_aborted_before_any_mu_gives_no_dose(patient):
+    plan = patient.prescribe(20, 40)
+    (aborted,) = plan.records(2, 2, (1, 0), is_cut=True)
+    aborted.TreatmentSessionBeamSequence[0].ControlPointDeliverySequence[1].DeliveredMeterset = 0
+    (scan,) = patient.treat(plan.objects, patient.scan(3), plan.records(1, 1), [aborted], plan.records(3, 3))
+    assert (patient.mean_gy(scan, "accumulated"), "partial_fraction" in codes(scan)) == (gy(4), True)
+
+
+def test_a_completion_plan_adds_its_dose_and_no_fraction(patient):
+    plan, completion = patient.prescribe(20, 40), patient.prescribe(1, 1)
+    del completion.rtplan.FractionGroupSequence[0].ReferencedBeamSequence[0]
+    records = plan.records(1, 1, (100, 0), is_cut=True) + completion.records(2, 1, (0, 100)) + plan.records(3, 2)
+    scans = patient.treat(plan.objects, completion.objects, patient.scan(2), patient.scan(3), records)
+    assert (numbers(scans), patient.mean_gy(scans[-1], "accumulated")) == ([(1, 20), (2, 20)], gy(4))
+    assert [patient.mean_gy(scan, kind) for scan in scans for kind in ("planned", "projected")] == [gy(40)] * 4
+
+
+def test_a_record_of_a_plan_that_has_not_come_is_a_gap(patient):
+    plan, unsent = patient.prescribe(20, 40), patient.prescribe(20, 20)
+    (scan,) = patient.treat(plan.objects, patient.scan(1), plan.records(1, 1), unsent.records(1, 1, time="104000"))
+    assert codes(scan, "unchecked") == ["plan_assumed"]
+
+
+def test_a_record_that_may_be_missing_before_a_change_of_plan_is_a_gap(patient):
+    first, second = patient.prescribe(3, 6), patient.prescribe(2, 4)
+    (scan,) = patient.treat(
+        first.objects, second.objects, patient.scan(4), delivered(first, (1, 2)), second.records(4, 1)
+    )
+    assert codes(scan, "unchecked") == ["fractions_assumed"]
+    (scan,) = patient.treat(first.records(3, 3))
+    assert (scan["verdict"], numbers([scan])) == ("ok", [(4, 5)])

@@ -64,6 +64,8 @@ def invent(patient, chance):
         visits = [Visit(day, time, plan, number, left)]
         if chance.random() < 0.2:
             mu, is_continued = chance.choice([2, 60]), chance.random() < 0.7
+            if not is_continued and number < len(order) and order[number][0].fractions == 1:
+                mu = 60  # or the next plan, with the very MU that are missing, would be a completion plan
             visits[0].share, visits[0].is_finished = mu / 200, is_continued
             records = plan.records(day, recorded, (mu, 0), time, is_cut=True)
             if is_continued:

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
-from interfraction.clinic.course import WHOLE_WITHIN, Basis, Treatment, shares_given
+from interfraction.clinic.course import WHOLE_WITHIN, Basis, Treatment, may_hide_a_fraction, shares_given
 from interfraction.db.models import StoredFinding
 from interfraction.dose.goals import GoalRow, GoalState, goal_findings, goal_rows, unjudged_rows, withheld
 from interfraction.dose.record import DoseRecord
@@ -46,6 +47,8 @@ class CourseFacts:
     unused_plans: Sequence[str]  # their labels
     is_plan_assumed: bool
     about_match: Sequence[Finding]
+    labels: Mapping[str, str]  # of the RT Plans, by UID
+    has_stray_records: bool  # from the course's start up to this scan, of an RT Plan that has not come
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,8 @@ def _of_course(course: CourseFacts) -> Iterator[Finding]:
     yield from course.about_match
     if course.is_plan_assumed:
         yield Message.PLAN_ASSUMED()
+    if course.has_stray_records:
+        yield Message.PLAN_ABSENT()
     if not places:
         return
     *before, own = course.treatments[: places[0] + 1]
@@ -134,6 +139,11 @@ def _of_course(course: CourseFacts) -> Iterator[Finding]:
         yield Message.PLAN_UNKNOWN(numbers=_numbers(unknown))
     for label in course.unused_plans:
         yield Message.PLAN_UNUSED(label=label)
+    for uid in own.paused:
+        yield Message.PLAN_PAUSED(label=course.labels.get(uid or "", uid))
+    for earlier, later in pairwise([*before, own]):
+        if may_hide_a_fraction(earlier, later):
+            yield Message.RECORD_MAY_BE_MISSING(number=earlier.number)
     # A fraction's MU are judged on its own scan and on each later one, since it may have had none.
     shares = shares_given(course.treatments)
     parts = [(t, d, (d.rtplan, d.group, d.fraction or 0)) for t in (*before, own) for d in t.deliveries if d.is_new]

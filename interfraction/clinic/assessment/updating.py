@@ -1,6 +1,7 @@
 """A course's rows are brought up to date here: its fractions, its contours in force, its doses and its verdicts."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from functools import cache
 
 from interfraction.clinic.assessment.checks import REASSESSED_CODES, ContourFacts, CourseFacts, assess
@@ -42,7 +43,8 @@ def update_course(session: Session, home: Home, course: Course, evidence: Eviden
         if scan.result:
             measure_in_force(scan.result, protocols)
     treatments, assumed = treatments_of(course, scans, evidence)
-    plans = {uid: plan for uid, plan in plans_by_rtplan(course.patient, evidence).items() if plan.course is course}
+    placed = plans_by_rtplan(course.patient, evidence)
+    plans = {uid: plan for uid, plan in placed.items() if plan.course is course}
     dose_of = cache(lambda plan, uid: dose_of_plan(home, plan, uid, evidence))
     for scan in scans:
         scan.plan_dose = dose_of(scan.plan, scan.rtplan)
@@ -59,14 +61,19 @@ def update_course(session: Session, home: Home, course: Course, evidence: Eviden
     is_approving = any(evidence.rtplans[uid].approval == "APPROVED" for uid in sources)
     unused = [item for item in unused if item.is_usable and (item.approval == "APPROVED" or not is_approving)]
     failed = {s.id for s in scans if s.result and s.result.dose and s.result.dose.problem and s.result.dose.schedule}
-    days = days_of(scans)
+    days, labels = days_of(scans), {uid: rtplan.label for uid, rtplan in evidence.rtplans.items()}
+    start = min((plan.series.acquired_at for plan in course.plans if plan.series.acquired_at), default=datetime.min)
+    strays = [t.at.date() for t in evidence.recorded if t.at and t.at >= start and not placed.keys() >= set(t.rtplans)]
     for scan in scans:
         if (result := scan.result) is None or scan.plan is None:
             continue
         treatment = next((t for t in treatments if any(item.scan_id == scan.id for item in t.scans)), None)
         to_come = [item.label for item in unused if planned_at(plans[item.uid].series) >= planned_at(scan.plan.series)]
         about_match = list(check_match(scan, result.match_source, treatment, evidence))
-        facts = CourseFacts(treatments, scan.id, sources, failed, to_come, scan in assumed, about_match)
+        has_strays = any(scan.fraction and day <= scan.fraction.day for day in strays)
+        facts = CourseFacts(
+            treatments, scan.id, sources, failed, to_come, scan in assumed, about_match, labels, has_strays
+        )
         found = assess(protocol, facts, _contour_facts(result, days), dose_facts(result), course.accepted or {})
         _store(result, found)
 

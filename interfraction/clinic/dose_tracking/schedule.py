@@ -92,6 +92,6 @@ def _schedule(rtplan: str, so_far: Sequence[Treatment], own: Treatment, sources:
         rtplan,
         [(rtplan if t is own and d.rtplan == described else known(d.rtplan), d.share, d.is_new) for t, d in given],
         [place for place, (treatment, item) in enumerate(given) if treatment is own and item.rtplan == described],
-        {known(uid): count for uid, count in so_far[-1].remaining.items()},
+        {known(uid): n for uid, n in sorted(so_far[-1].remaining.items(), key=lambda pair: pair[0] == rtplan)},
         max(1 - share, 0) if last.rtplan == rtplan else 0,
     )

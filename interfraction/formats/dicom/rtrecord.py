@@ -32,7 +32,8 @@ def read_record(dataset: Dataset) -> list[DeliveredBeam]:
     with parsing("The treatment record"):
         beams = dataset.get("TreatmentSessionBeamSequence") or dataset.get("TreatmentSessionIonBeamSequence") or ()
         found = [_delivered(dataset, beam) for beam in beams if is_treatment(beam)]
-        return found if any(beam.delivered_mu != 0 for beam in found) else []
+        is_attempt = any(beam.is_interrupted and beam.fraction for beam in found)  # unlike a set-up field with no MU
+        return found if is_attempt or any(beam.delivered_mu != 0 for beam in found) else []
 
 
 def _delivered(dataset: Dataset, beam: Dataset) -> DeliveredBeam:
