@@ -35,7 +35,12 @@ def crowd(clinic, patients=PATIENTS):
 
     for number in range(patients):
         patient = add(
-            "patients", dicom_id=f"SIM-{number:04}", name=f"Simulated^{number}", audit_key=None, reconcile_at=None
+            "patients",
+            dicom_id=(key := f"SIM-{number:04}"),
+            key=key,
+            name=f"Simulated^{number}",
+            audit_key=None,
+            reconcile_at=None,
         )
         plan = add("plans", course_id=(course := add("courses", patient_id=patient)))
         ago = timedelta(0 if number >= patients - ON_TREATMENT else 20 + patients - number)

@@ -25,7 +25,7 @@ from interfraction.qa.findings import Message
 from interfraction.qa.verdict import verdict_of
 from interfraction.registration.preprocessing import PreprocessedCbct
 
-NO_DOSE_HERE = Message.DOSE_UNCHECKED(cause="Import the course to have its dose judged against goals.")
+NO_DOSE_HERE = Message.DOSE_UNCHECKED(cause="Import the course to have its dose estimated.")
 STEPS = ("Reading the scan", "Reading the plan", "Registering", "Making the synthetic CT", "Contouring", "Writing")
 
 
