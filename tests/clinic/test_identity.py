@@ -78,7 +78,7 @@ def test_the_phases_of_a_4d_ct_are_not_held_as_scans(clinic):
 def test_two_hospitals_patients_with_one_id_stay_apart(clinic, order):
     north = Patient(clinic, PatientID="12345", PatientName="North^A", IssuerOfPatientID="NORTH")
     south = Patient(clinic, PatientID="12345", PatientName="South^B", IssuerOfPatientID="SOUTH")
-    south.shifts_mm = north.shifts_mm
+    south.shifts_mm, north.rs.IssuerOfPatientID, south.rs.IssuerOfPatientID = north.shifts_mm, "NORTH", "SOUTH"
     sent = north.plan_objects, south.plan_objects, north.scan(1), south.scan(2, IssuerOfPatientID="")
     for place in order:
         north.treat(sent[place])
