@@ -122,7 +122,7 @@ def time_pages(link, scan_id, patient, repeats):
         timed(follow, *pages["Fraction"])
         alone = page.locator(".viewer").evaluate(SCROLL)
         page.get_by_label("Second image").select_option("sct")
-        page.get_by_label("Dose").check()
+        page.get_by_label("Dose", exact=True).check()
         page.wait_for_timeout(300)
         page.wait_for_function(IS_DRAWN, arg=pages["Fraction"][1])
         yield (
