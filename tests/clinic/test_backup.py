@@ -13,7 +13,7 @@ from interfraction.settings import Home
 from tests.kit.clinic import Clinic
 from tests.kit.coarse import Case, ct_series
 from tests.kit.objects import encoded
-from tests.kit.programs import assert_refused, interfraction
+from tests.kit.programs import assert_refused, eventually, interfraction
 from tests.kit.rows import all_rows, treat
 
 pytestmark = pytest.mark.usefixtures("no_deformation")
@@ -43,10 +43,11 @@ def test_everything_comes_back_and_work_goes_on(new_clinic, tmp_path):
 
 def test_a_backup_made_while_scans_arrive_has_all_that_was_acknowledged(node, tmp_path):
     images = [image for k in range(6) for image in ct_series(PatientID=f"P{k}")]
-    acknowledged, stop = [], threading.Event()
+    acknowledged, counts, stop = [], [], threading.Event()
 
     def feed():
-        for image in images:
+        for place, image in enumerate(images):
+            eventually(lambda place=place: len(counts) > place // 80)  # so that three backups begin while it sends
             yield image
             acknowledged.append(image)
 
@@ -56,7 +57,6 @@ def test_a_backup_made_while_scans_arrive_has_all_that_was_acknowledged(node, tm
     ]
     for thread in threads:
         thread.start()
-    counts = []
     while threads[0].is_alive() or waiting(node.home):
         counts.append(len(acknowledged))
         back_up(node.database, tmp_path / f"{len(counts)}.zip")
