@@ -40,7 +40,7 @@ def main(arguments: list[str] | None = None) -> None:
 
     @torch.no_grad()
     def eager() -> torch.Tensor:
-        return plain(hu[None, None])[0].softmax(0)
+        return plain(recipe.design.channels(hu[None]).contiguous())[0].softmax(0)
 
     theirs, ours = timed(eager, options.repeats), timed(lambda: runner.probabilities(hu), options.repeats)
     apart = float((eager() - runner.probabilities(hu)).abs().mean())

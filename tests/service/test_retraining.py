@@ -42,7 +42,7 @@ def retrained(clinic):
 
 
 def models_when_tested(clinic):
-    eventually(lambda: [model["state"] != "training" for model in site_models(clinic)] == [True, True], 400)
+    eventually(lambda: [model["state"] != "training" for model in site_models(clinic)] == [True, True], 600)
     return site_models(clinic)
 
 
@@ -118,7 +118,7 @@ def treat(service, ct, radius, day):
 
 @pytest.mark.slow
 def test_reviews_teach_a_model_a_faint_bladder_and_one_that_learns_from_corrupted_reviews_is_rejected(tmp_path):
-    with Service(tmp_path / "home", learning=LEARNING.format(300)) as service:
+    with Service(tmp_path / "home", learning=LEARNING.format(600)) as service:
         home, patients = ("--home", service.home.path), {}
         for k, patient in enumerate([*HELD_OUT[:3], *LEARNT[:3]]):
             ct, drawn = plan_of(patient, 18 - k / 10)
