@@ -47,7 +47,7 @@ def test_a_backup_made_while_scans_arrive_has_all_that_was_acknowledged(node, tm
 
     def feed():
         for place, image in enumerate(images):
-            eventually(lambda place=place: len(counts) > place // 80)  # so that three backups begin while it sends
+            eventually(lambda place=place: len(counts) > 3 * place // len(images))  # three backups begin meanwhile
             yield image
             acknowledged.append(image)
 
