@@ -26,6 +26,7 @@ from tests.kit.clinic import Dashboard
 from tests.kit.coarse import HEIGHTS, Case, ct_series
 from tests.kit.objects import rtdose, rtplan, rtstruct
 from tests.kit.phantom import organ_contours, sphere_contours
+from tests.kit.programs import eventually
 from tests.kit.provider import Provider
 from tests.kit.rows import all_rows
 
@@ -157,8 +158,18 @@ def test_a_gap_is_shown_and_can_be_accepted_for_the_course(site, page):
     sign_in(page, site.url, "reviewer")
     expect(page.get_by_role("row").filter(has_text="NO-DOSE")).to_contain_text("Not all checked")
     page.get_by_role("link", name="NO-DOSE").click()
+    expect(page.get_by_role("switch", name="Compare with the synthetic CT")).to_be_attached()  # the page is whole
     page.get_by_text("Accept what cannot be checked").click()
-    choose(page, "Accept for this course", "No RT Dose has come")
+    option = page.get_by_role("option", name="No RT Dose has come").last
+
+    def opened():  # a list that opens while its box is still unfolding closes again
+        if not option.is_visible():
+            page.get_by_role("combobox", name="Accept for this course").click()
+        page.wait_for_timeout(600)
+        return option.is_visible()
+
+    eventually(opened)
+    option.click()
     page.keyboard.press("Escape")
     page.get_by_role("button", name="Accept for this course").click()
     expect(page.get_by_text("assessed again")).to_be_visible()
