@@ -26,7 +26,6 @@ class Basis(StrEnum):
 
     RECORD = "record"
     REFERENCE = "reference"
-    CHOICE = "choice"
     ASSUMPTION = "assumption"
 
 
