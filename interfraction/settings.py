@@ -124,7 +124,7 @@ class Tls(Section):
 class Learning(Section):
     """The `[learning]` section sets the training budgets, the retraining schedule and the acceptance test."""
 
-    personal_steps: int = Field(default=3000, ge=0, le=10**6)
+    personal_steps: int = Field(default=0, ge=0, le=10**6)
     site_steps: int | None = Field(default=None, ge=1, le=10**7)
     preset: Literal["small", "tiny"] = "small"
     retrain: Annotated[str, AfterValidator(lambda words: words if words == "never" else _cron(words))] = "0 1 * * 6"

@@ -6,6 +6,7 @@ RTSTRUCT = "RS.dcm"
 SCT = "sct"
 REPORT = "report.json"
 DEFORMATION = "deformation.npz"
+ITK_FIELD, UNCERTAINTY = "deformation.mha", "uncertainty.mha"
 SIMULATED = "SIM-"  # begins the ID of a patient from `simulate`
 
 

@@ -12,6 +12,7 @@ from interfraction.imaging.resample import dilate, erode
 
 TYPICAL_TISSUE_HU = -10.0  # the median of fat and muscle together
 SMALLEST_LIMB_CC = 300.0  # a couch rail is smaller
+LARGEST_GAS_CC = 700.0  # an emphysematous lung is nearly as light as air
 _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 
@@ -45,10 +46,10 @@ def normalised(hu: Tensor, reading_hu: float) -> Tensor:
 
 
 def lungs_of(hu: Tensor, body: Tensor, grid: Grid) -> Tensor:
-    """Return a mask over a CT's large low-density regions that, unlike bowel gas, are denser than air."""
+    """Return a mask over a CT's large low-density regions that are denser or larger than bowel gas."""
     labels, count = ndimage.label(erode(body & (hu < -450), grid, 4).cpu().numpy())
     inside = labels > 0
     sizes = np.bincount(labels[inside], minlength=count + 1)
     mean_hu = np.bincount(labels[inside], hu.cpu().numpy()[inside], count + 1) / np.maximum(sizes, 1)
-    is_lung = (sizes * grid.voxel_cc > 40) & (mean_hu > -920)
+    is_lung = (sizes * grid.voxel_cc > 40) & ((mean_hu > -920) | (sizes * grid.voxel_cc > LARGEST_GAS_CC))
     return dilate(torch.as_tensor(is_lung[labels], device=hu.device), grid, 12)

@@ -52,7 +52,7 @@ class ContourEngine:
         """Return the map from the scan into the planning CT. Unless overridden, the default method finds it.
 
         The pipeline removes folds from a `Deformation`, checks it, and makes the contours and the synthetic CT from
-        it. A method that can also rate its contours returns a `Deformed`, which the pipeline takes as it is.
+        it. A method that also knows its uncertainty returns a `Deformed`, which the pipeline takes as it is.
         """
         return contour_engine(DEFAULT_METHOD).register(inputs)
 

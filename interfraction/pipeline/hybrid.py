@@ -4,24 +4,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from interfraction.errors import InputError
 from interfraction.imaging.deformation import Deformation
-from interfraction.imaging.grid import Array, Grid, Volume
+from interfraction.imaging.grid import Array, Grid, Volume, transform_points
 from interfraction.imaging.resample import resample
+from interfraction.pipeline.contour_engine import RegistrationInputs
 from interfraction.pipeline.plan import PreparedPlan
 from interfraction.registration.checks import unfold
 from interfraction.registration.contour_guided import Guide, finish_guided
-from interfraction.registration.deformable import Interrupt, Registration
+from interfraction.registration.deformable import Registration
 from interfraction.registration.preprocessing import PreprocessedCbct
-from interfraction.segmentation.confidence import ConfidenceFeatures, confidence_features
+from interfraction.registration.uncertainty import Uncertainty, uncertainty_of
 from interfraction.segmentation.patient_specific import PatientNetwork
 from interfraction.segmentation.propagate import Shape
 from interfraction.segmentation.segmenter import Segmenter
 
-PRIOR_MM = 3.0
+PRIOR_MM, ORGAN_MARGIN_MM = 3.0, 40.0
 
 
 class SegmentationPrior(Protocol):
@@ -60,8 +62,8 @@ class Deformed:
 
     deformation: Deformation
     folded: Tensor  # where the field folded and was smoothed
-    corrected_hu: Tensor  # the preprocessed CBCT without its shading
-    features: dict[str, ConfidenceFeatures]
+    uncertainty: Uncertainty | None = None
+    overruled: frozenset[str] = frozenset()  # the organs in which a validated network was believed before the images
 
 
 def shapes_to_propagate(plan: PreparedPlan, priors: Sequence[SegmentationPrior]) -> dict[str, Shape]:
@@ -78,35 +80,41 @@ def shapes_to_propagate(plan: PreparedPlan, priors: Sequence[SegmentationPrior])
     return shapes
 
 
-def deform(
-    plan: PreparedPlan,
-    shapes: dict[str, Shape],
-    scan: Volume,
-    preprocessed: PreprocessedCbct,
-    start: Deformation,
-    priors: Sequence[SegmentationPrior],
-    interrupt: Interrupt = str,
-) -> Deformed:
+def deform(inputs: RegistrationInputs) -> Deformed:
     """Register the plan to the scan, guided by the mean of the priors. With no priors, this is the plan-only engine."""
-    registration = Registration(preprocessed, plan.planned, start, interrupt)
-    grid, by_organ, validated = preprocessed.grid.with_spacing(PRIOR_MM), dict[str, list[Tensor]](), set[str]()
-    region = grid.overlap(grid.around(registration.organs.corners_mm, 15))
-    for prior in priors:
-        for name, probability in prior.probabilities(scan, preprocessed, start.rigid, region).items():
-            by_organ.setdefault(name, []).append(probability)
-            validated |= {name} if prior.is_vetted else set()
-    consensus = {name: torch.stack(probabilities).mean(0) for name, probabilities in by_organ.items()}
-    guides = [
-        Guide(shapes[name].occupancy, shapes[name].grid, consensus[name], name in validated)
-        for name in (matched.name for matched, _ in plan.structures if matched.organ.fills)
-        if name in consensus and (consensus[name] > 0.5).any()
-    ]
-    rough = registration.rough()
-    deformation, corrected_hu = (
-        finish_guided(registration, rough, guides, region) if guides else registration.finish(rough)
+    registration = Registration(inputs.preprocessed, inputs.plan.planned, inputs.start, inputs.interrupt)
+    region = _organ_region(inputs)
+    rough, guides = registration.rough(inputs.match.matrix), _guides(inputs, region)
+    deformation, firm = (
+        finish_guided(registration, rough, list(guides.values()), region)
+        if guides
+        else (registration.finish(rough), [])
     )
     deformation, folded = unfold(deformation)
-    measured = {matched.name: shapes[matched.name] for matched, _ in plan.structures if matched.is_measured}
-    agreement = registration.agreement(deformation, corrected_hu, grid)
-    features = confidence_features(measured, deformation, rough, consensus, region, agreement, preprocessed)
-    return Deformed(deformation, folded, corrected_hu, features)
+    overruled = frozenset(name for name, guide in guides.items() if guide in firm)
+    return Deformed(deformation, folded, uncertainty_of(registration, deformation), overruled)
+
+
+def _guides(inputs: RegistrationInputs, region: Grid) -> dict[str, Guide]:
+    by_organ, validated, shapes = dict[str, list[Tensor]](), set[str](), inputs.shapes
+    for prior in inputs.priors:
+        for name, found in prior.probabilities(inputs.scan, inputs.preprocessed, inputs.start.rigid, region).items():
+            by_organ.setdefault(name, []).append(found)
+            validated |= {name} if prior.is_vetted else set()
+    consensus = {name: torch.stack(probabilities).mean(0) for name, probabilities in by_organ.items()}
+    return {
+        name: Guide(shapes[name].occupancy, shapes[name].grid, consensus[name], name in validated)
+        for name in (matched.name for matched, _ in inputs.plan.structures if matched.organ.fills)
+        if name in consensus and (consensus[name] > 0.5).any()
+    }
+
+
+def _organ_region(inputs: RegistrationInputs) -> Grid:
+    """Return the part of the scan around the mobile organs, in which the priors look for them."""
+    grid = inputs.preprocessed.grid.with_spacing(PRIOR_MM)
+    corners = [tissue.grid.corners_mm for tissue in inputs.plan.planned.tissues if tissue.mobile]
+    if not corners:
+        return grid
+    placed = transform_points(np.linalg.inv(inputs.start.rigid), np.concatenate(corners))
+    region = grid.overlap(grid.around(placed, ORGAN_MARGIN_MM))
+    return region if (region.size * region.spacing_mm).min() > ORGAN_MARGIN_MM else grid

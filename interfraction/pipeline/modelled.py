@@ -98,7 +98,7 @@ def against_registration(drawn: Drawn, registered: Propagated, grid: Grid) -> tu
     dice = overlap(mask_of(ours, grid), mask_of(theirs, grid))[0] or 0 if theirs.contours else 0
     if dice < LEAST_AGREEMENT:
         doubts = [Message.METHODS_DISAGREE(ours.name, dice=dice)]
-    structure = replace(theirs, contours=ours.contours, slab_mm=ours.slab_mm)
+    structure = replace(theirs, contours=ours.contours, slab_mm=ours.slab_mm, note="")
     return Propagated(structure, drawn.propagated.truncated or registered.truncated), doubts
 
 

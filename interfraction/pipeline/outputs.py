@@ -5,6 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from interfraction import __version__
@@ -12,7 +13,10 @@ from interfraction.formats.dicom.series import CtSeries
 from interfraction.formats.dicom.write_rtstruct import build_rtstruct
 from interfraction.formats.dicom.write_series import write_synthetic_ct
 from interfraction.formats.dicom.writing import save
-from interfraction.formats.layout import REPORT, RTSTRUCT, SCT, label_for
+from interfraction.formats.layout import ITK_FIELD, REPORT, RTSTRUCT, SCT, UNCERTAINTY, label_for
+from interfraction.formats.metaimage import write_metaimage
+from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.resample import resample
 from interfraction.pipeline.engines import Engine
 from interfraction.pipeline.stages import Aligned, Contoured
 from interfraction.pipeline.synthetic import Synthetic
@@ -40,6 +44,17 @@ def write_rest(
     report = report | _findings(contoured) | _write_synthetic(synthetic, aligned.cbct, position, folder)
     (folder / REPORT).write_text(json.dumps(report, indent=1))
     return report
+
+
+def write_maps(aligned: Aligned, folder: Path) -> None:
+    """Write the deformation as a displacement field with its rigid part in it, and its uncertainty if that is known."""
+    deformation, uncertainty = aligned.deformation, aligned.uncertainty
+    grid = deformation.grid.around(aligned.cbct.volume.grid.corners_mm)  # ITK takes a field to be zero beyond its grid
+    whole = Deformation(deformation.rigid, resample(deformation.field_mm, deformation.grid, grid), grid)
+    write_metaimage(whole.rebased(np.eye(4)).field_mm.cpu().numpy(), grid, folder / ITK_FIELD)
+    if uncertainty:
+        error_mm = resample(uncertainty.error_mm, uncertainty.grid, grid)
+        write_metaimage(error_mm.cpu().numpy(), grid, folder / UNCERTAINTY)
 
 
 def write_without_plan(
@@ -95,5 +110,6 @@ def _organ(measured: Measured) -> dict[str, Any]:
         "planned_volume_cc": measured.planned_volume_cc,
         "truncated": measured.truncated,
         "confidence": measured.confidence,
+        "uncertainty_mm": measured.uncertainty_mm,
         "change_from_plan": asdict(measured.change) if measured.change else None,
     }

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,15 +13,15 @@ from interfraction.formats.dicom.rtstruct import RtStruct, require_drawn_on
 from interfraction.formats.dicom.series import CtSeries
 from interfraction.formats.dicom.slices import digest_of
 from interfraction.imaging.grid import Array, Volume
-from interfraction.imaging.resample import dilate, resample
+from interfraction.imaging.resample import blur, dilate, resample, tensor
 from interfraction.protocols import Matched, Protocol, Role, match_structures
-from interfraction.registration.deformable import FINE, ROUGH
+from interfraction.registration.parameters import Parameters
 from interfraction.registration.planned import PlanningImages, Tissue
 from interfraction.registration.preprocessing import PreprocessedImage
 from interfraction.registration.rigid import HighPassImage
 from interfraction.segmentation.propagate import Shape
 
-CONTRAST_HU, CONTRAST_SHARE, URINE_HU = 100, 0.1, 10
+CONTRAST_HU, CONTRAST_SHARE, URINE_HU, BLOOM_MM = 100, 0.1, 10, 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +35,7 @@ class PreparedPlan:
     preprocessed: PreprocessedImage
     high_pass: HighPassImage
     contours_digest: str = ""
+    parameters: Parameters = field(default_factory=Parameters)
 
     @cached_property
     def keys(self) -> tuple[str, str]:
@@ -52,13 +53,12 @@ class PreparedPlan:
             for matched, shape in self.structures
             if matched.role in (Role.ORGAN, Role.TARGET)
         ]
-        return PlanningImages(self.preprocessed, tissues, self.protocol.stiffness)
+        return PlanningImages(self.preprocessed, tissues, self.protocol.stiffness, self.parameters)
 
     def warmed(self) -> "PreparedPlan":
         """Compute all that the first scan would otherwise wait for, and return the plan."""
-        _ = self.keys, self.planned.high_pass, self.planned.stiffness
-        for level in (*ROUGH, FINE):
-            self.planned.image(level.voxel_mm)
+        _ = self.keys, self.planned.pyramid, self.planned.regions, self.planned.log_stiffness
+        _ = [shape.area_cm2 for matched, shape in self.structures if matched.is_measured]
         return self
 
     @property
@@ -117,14 +117,19 @@ def bare_plan(ct: CtSeries, protocol: Protocol, device: torch.device) -> Prepare
 
 def _without_contrast(ct: Volume, bladder: Shape) -> Volume:
     """Contrast is given for planning alone. Left in, it would mislead the registration and stay in the synthetic CT."""
-    window = ct.grid.overlap(ct.grid.around(bladder.grid.corners_mm, 3))
-    part, inside = ct.grid.slices_of(window), resample(bladder.occupancy, bladder.grid, window, 0) > 0.5
-    is_bright = ct.array[part] > CONTRAST_HU
-    if is_bright[inside.cpu().numpy()].sum() <= CONTRAST_SHARE * int(inside.sum()):
+    window = ct.grid.overlap(ct.grid.around(bladder.grid.corners_mm, 3 * BLOOM_MM))
+    part, share = ct.grid.slices_of(window), resample(bladder.occupancy, bladder.grid, window, 0)
+    hu, inside = tensor(ct.array[part], share.device), share > 0.5
+    if (hu[inside] > CONTRAST_HU).sum() <= CONTRAST_SHARE * inside.sum():
         return ct
-    hu = ct.array.copy()
-    hu[part][dilate(inside, window, 2.5).cpu().numpy() & (ct.array[part] > URINE_HU + 20)] = URINE_HU
-    return Volume(hu, ct.grid)
+    # Its blur reaches past the wall, and would leave the bladder too large. That rim takes the HU of the tissue beyond.
+    spoilt = dilate(inside & (hu > URINE_HU + 20), window, BLOOM_MM)
+    beyond = ~dilate(inside, window, BLOOM_MM) & (hu.abs() < 2 * CONTRAST_HU)
+    total, count = blur(torch.stack([hu * beyond, beyond]), window, BLOOM_MM)
+    around_hu = (total + 1e-6 * URINE_HU) / (count + 1e-6)
+    cleaned = ct.array.copy()
+    cleaned[part] = torch.where(spoilt, around_hu + share * (URINE_HU - around_hu), hu).round().cpu().numpy()
+    return Volume(cleaned, ct.grid)
 
 
 def _refuse_synthetic(ct: CtSeries) -> None:

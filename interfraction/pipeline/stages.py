@@ -35,9 +35,10 @@ from interfraction.registration.outline import outline_change_mm
 from interfraction.registration.planned import FIELD_MM
 from interfraction.registration.preprocessing import PreprocessedCbct
 from interfraction.registration.rigid import HighPassImage
-from interfraction.registration.shading import Shading
-from interfraction.segmentation.confidence import LEAST_IOU, ConfidenceFeatures, expected_iou
-from interfraction.segmentation.propagate import Shape, propagate
+from interfraction.registration.shading import without_shading
+from interfraction.registration.uncertainty import Uncertainty
+from interfraction.segmentation.confidence import LEAST_IOU, Rating, rate
+from interfraction.segmentation.propagate import Propagated, Shape, propagate
 from interfraction.segmentation.segmenter import Found, Segmenter, outline
 from interfraction.synthesis import plan_guided
 from interfraction.synthesis.plan_guided import DayChanges, find_changes
@@ -59,7 +60,8 @@ class Aligned:
     quality: Quality
     engine: Engine
     shapes: dict[str, Shape]  # to propagate
-    features: dict[str, ConfidenceFeatures]
+    uncertainty: Uncertainty | None
+    overruled: frozenset[str]  # the organs that follow a validated network
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,13 +106,14 @@ def align(
     inputs = RegistrationInputs(cbct.volume, plan, preprocessed, match, start, shapes, engine.priors, interrupt)
     found = contour_engine(engine.method).register(inputs)
     if isinstance(found, Deformation):
-        deformation, folded = unfold(found)
-        found = Deformed(deformation, folded, Shading(preprocessed).corrected(plan.preprocessed, deformation), {})
+        found = Deformed(*unfold(found))
     # The scan stays placed by its treatment match, against which changes are measured, whatever the method finds.
     deformation = found.deformation.rebased(match.matrix)
     quality = assess(deformation, found.folded, preprocessed, high_pass, plan.preprocessed)
-    changes = find_changes(preprocessed, found.corrected_hu, plan.preprocessed, deformation)
-    return Aligned(plan, cbct, preprocessed, match, deformation, changes, quality, engine, shapes, found.features)
+    corrected_hu = without_shading(preprocessed, plan.preprocessed, deformation)
+    changes = find_changes(preprocessed, corrected_hu, plan.preprocessed, deformation)
+    rated = found.uncertainty, found.overruled
+    return Aligned(plan, cbct, preprocessed, match, deformation, changes, quality, engine, shapes, *rated)
 
 
 def synthesise(aligned: Aligned) -> Synthetic:
@@ -123,10 +126,11 @@ def synthesise(aligned: Aligned) -> Synthetic:
 
 def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
     """Propagate each planning structure to the scan, or take a segmenter's contour of it, and measure its change."""
-    plan, cbct, changes, segmenter = aligned.plan, aligned.cbct, aligned.changes, aligned.engine.segmenter
+    plan, cbct, segmenter = aligned.plan, aligned.cbct, aligned.engine.segmenter
     grid, where = cbct.volume.grid, (aligned.preprocessed.field_of_view, cbct.planes_mm)
     rigid = aligned.deformation.rigid_part
     findings = [*judge(aligned.quality), *aligned.match.findings, *check_scan(plan, cbct, aligned.preprocessed)]
+    findings += aligned.uncertainty.findings() if aligned.uncertainty else []
     if segmenter:
         drawn = draw(segmenter, plan.protocol, _network_input(segmenter, cbct, synthetic), *where)
     else:
@@ -134,20 +138,11 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
         drawn = draw_masks(masks, plan.protocol, *where, plan.device)
 
     def one(matched: Matched, shape: Shape) -> Contoured:
-        today = propagate(
-            aligned.shapes[matched.name],
-            rigid if matched.role is Role.AID else aligned.deformation,
-            *where,
-            clip=matched.is_measured,
-            change=(changes.outline_change, changes.grid) if matched.role is Role.BODY else None,
-        )
-        features, doubts = aligned.features.get(matched.name), list[Finding]()
-        iou = expected_iou(features) if features and today.structure.contours else None
-        if matched.role is Role.ORGAN and matched.name in drawn:
-            iou = drawn[matched.name].predicted_iou if drawn[matched.name].volume_cc else iou
-            today, doubts = against_registration(drawn[matched.name], today, grid)
-        elif iou is not None and iou < LEAST_IOU and matched.role is not Role.OTHER:
-            doubts = [Message.LOW_CONFIDENCE(matched.name, iou=iou)]
+        today, rating, doubts = propagate_and_rate(aligned, matched)
+        iou, uncertainty_mm = (rating.iou, rating.uncertainty_mm) if rating else (None, None)
+        if matched.role is Role.ORGAN and (own := drawn.get(matched.name)):
+            iou, uncertainty_mm = (own.predicted_iou, None) if own.volume_cc else (iou, uncertainty_mm)
+            today, doubts = against_registration(own, today, grid)
         structure, volume_cc = today.structure, None
         planned = (propagate(shape, rigid, *where).structure,) if matched.is_measured else ()
         change = None
@@ -155,9 +150,10 @@ def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
             change = compare(structure, planned[0], grid)
         if structure.contours:
             volume_cc = change.volume_cc if change else volume_and_centroid(structure, grid)[0]
-        measured = Measured(matched.name, matched.role, volume_cc, shape.volume_cc, today.truncated, change, iou)
+        sizes = volume_cc, shape.volume_cc, today.truncated
+        measured = Measured(matched.name, matched.role, *sizes, change, iou, uncertainty_mm)
         doubts += check_levels(measured, matched.organ) if matched.is_measured else []
-        notes = ["Carried rigidly"] * (matched.role is Role.AID) + [CUT] * today.truncated
+        notes = filter(None, [structure.note, CUT * today.truncated])
         return Contoured((replace(structure, note="; ".join(notes)),), planned, (measured,), tuple(doubts))
 
     parts = side_by_side(lambda pair: one(*pair), plan.structures[::-1])[::-1]  # the body, which takes longest, first
@@ -209,6 +205,27 @@ def plan_guided_ct(aligned: Aligned) -> Volume:
     return plan_guided.synthesise(
         scan, aligned.preprocessed, plan.ct.volume, plan.preprocessed.grid, aligned.deformation, aligned.changes
     )
+
+
+def propagate_and_rate(aligned: Aligned, matched: Matched) -> tuple[Propagated, Rating | None, list[Finding]]:
+    """Propagate a structure and rate it. It stays with the treatment match where the images support nothing better."""
+    name, shape, deformation = matched.name, aligned.shapes[matched.name], aligned.deformation
+    where = aligned.preprocessed.field_of_view, aligned.cbct.planes_mm
+
+    def rigidly() -> Propagated:
+        placed = propagate(shape, deformation.rigid_part, *where, clip=matched.is_measured)
+        return replace(placed, structure=replace(placed.structure, note="Carried rigidly"))
+
+    if matched.role is Role.AID:
+        return rigidly(), None, []
+    change = (aligned.changes.outline_change, aligned.changes.grid) if matched.role is Role.BODY else None
+    today, rating = propagate(shape, deformation, *where, clip=matched.is_measured, change=change), None
+    if aligned.uncertainty and matched.is_measured:
+        rating = rate(today.structure, shape, deformation, aligned.uncertainty)
+    if rating and not rating.is_supported and name not in aligned.overruled:
+        return rigidly(), rating, [Message.NOT_DEFORMED(name, mm=rating.uncertainty_mm)]
+    is_doubtful = rating and rating.iou < LEAST_IOU and matched.role is not Role.OTHER
+    return today, rating, [Message.LOW_CONFIDENCE(name, iou=rating.iou)] if rating and is_doubtful else []
 
 
 def _network_input(segmenter: Segmenter, cbct: CtSeries, synthetic: Synthetic | None) -> Volume:

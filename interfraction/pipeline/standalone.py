@@ -13,10 +13,11 @@ from interfraction.errors import InputError
 from interfraction.formats.dicom.files import read_file
 from interfraction.formats.dicom.header import read_header, referenced_uids
 from interfraction.formats.folders import Folder
-from interfraction.formats.layout import REPORT, RTSTRUCT, SCT
+from interfraction.formats.layout import ITK_FIELD, REPORT, RTSTRUCT, SCT, UNCERTAINTY
+from interfraction.formats.metaimage import is_our_metaimage
 from interfraction.pipeline.engines import Engine
 from interfraction.pipeline.modelled import site_of
-from interfraction.pipeline.outputs import write_contours, write_rest, write_without_plan
+from interfraction.pipeline.outputs import write_contours, write_maps, write_rest, write_without_plan
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.pipeline.stages import PLAN_ONLY, align, contour, contour_without_plan, synthesise
 from interfraction.pipeline.synthetic import by_cyclegan
@@ -26,6 +27,7 @@ from interfraction.qa.verdict import verdict_of
 from interfraction.registration.preprocessing import PreprocessedCbct
 
 NO_DOSE_HERE = Message.DOSE_UNCHECKED(cause="Import the course to have its dose estimated.")
+MAPS = ITK_FIELD, UNCERTAINTY
 STEPS = ("Reading the scan", "Reading the plan", "Registering", "Making the synthetic CT", "Contouring", "Writing")
 
 
@@ -39,7 +41,7 @@ def contour_folder(
     announce: Callable[[str], object] = str,
     engine: Engine = PLAN_ONLY,
 ) -> dict[str, Any]:
-    """Write RS.dcm, sct/ and report.json into `out`, and return the report. `announce` is told each of STEPS."""
+    """Write a result's files into `out`, and return the report. `announce` is told each of STEPS."""
     _require_free(out)
     steps = iter(STEPS)
     announce(next(steps))
@@ -61,6 +63,7 @@ def contour_folder(
     verdict = verdict_of([finding.severity for finding in contoured.findings])
     with _replacing(out) as scratch:
         report = write_contours(aligned, contoured, scratch) | {"plan_dose": plan_dose, "verdict": verdict}
+        write_maps(aligned, scratch)
         return write_rest(aligned, synthetic, contoured, report, scratch)
 
 
@@ -94,7 +97,9 @@ def _replacing(out: Path) -> Iterator[Path]:
         yield Path(scratch)
         if (out / SCT).exists():
             shutil.rmtree(out / SCT)
-        for path in filter(Path.exists, (Path(scratch) / name for name in (SCT, RTSTRUCT, REPORT))):
+        for name in MAPS:
+            (out / name).unlink(missing_ok=True)
+        for path in filter(Path.exists, (Path(scratch) / name for name in (SCT, *MAPS, RTSTRUCT, REPORT))):
             path.replace(out / path.name)
 
 
@@ -102,13 +107,13 @@ def _require_free(out: Path) -> None:
     """An earlier result may be replaced, but nothing that another program wrote or a person edited."""
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file; give a folder.")
-    for file in (out / RTSTRUCT, *(out / SCT).glob("*")):
+    for file in (out / RTSTRUCT, *(out / name for name in MAPS), *(out / SCT).glob("*")):
         if file.exists() and not _is_ours(file):
             raise InputError(f"{file} was not written by Interfraction and would be replaced; choose another --out.")
 
 
 def _is_ours(file: Path) -> bool:
     try:
-        return read_header(read_file(file)).is_ours
+        return is_our_metaimage(file) if file.name in MAPS else read_header(read_file(file)).is_ours
     except (InputError, OSError):
         return False

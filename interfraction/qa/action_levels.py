@@ -19,6 +19,7 @@ class Measured:
     truncated: bool
     change: Comparison | None  # against the rigidly placed planning contour, within the field of view
     confidence: float | None = None  # the contour's expected IoU with the truth
+    uncertainty_mm: float | None = None  # of the deformation, over the contour's surface
 
 
 def levels_exceeded(

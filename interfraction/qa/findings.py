@@ -36,6 +36,7 @@ class Code(StrEnum):
     MATCH_REJECTED = auto()
     AMBIGUOUS_MATCH = auto()
     REGISTRATION_FAILED = auto()
+    UNCERTAIN_DEFORMATION = auto()
     DOUBTFUL_CONTOUR = auto()
     WEAK_MODEL = auto()
     MODEL_UNUSABLE = auto()
@@ -133,8 +134,17 @@ class Message(Enum):
         Code.REGISTRATION_FAILED, ACTION,
         "Registration failed: {faults}. Do not use these contours or the synthetic CT unchecked.",
     )
+    UNCERTAIN_DEFORMATION = (
+        Code.UNCERTAIN_DEFORMATION, WARNING,
+        "The deformation is uncertain by {mm:.1f} mm or more in half of the {region}; check the fused images.",
+    )
 
     # The contours, and the networks that draw them.
+    NOT_DEFORMED = (
+        Code.DOUBTFUL_CONTOUR, WARNING,
+        "The images do not show where {organ} has moved (uncertainty {mm:.0f} mm), so its contour stays with the "
+        "treatment match; review it.",
+    )
     LOW_CONFIDENCE = Code.DOUBTFUL_CONTOUR, WARNING, "{organ} may be wrong (confidence {iou:.2f}); review it."
     NOT_FOUND = Code.DOUBTFUL_CONTOUR, WARNING, "The network did not find {organ}."
     REGISTRATION_USED = (

@@ -1,6 +1,7 @@
 """Planning structures are propagated onto the day's scan through a deformation."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -38,6 +39,12 @@ class Shape:
         grid = filled.grid.around(filled.grid.corners_mm, 2 * SMOOTHING_MM)
         smooth = blur(tensor(filled.on(grid), device), grid, min(SMOOTHING_MM, span_mm / 20))
         return cls(structure, smooth, grid, float(filled.array.sum(dtype=float)) * grid.voxel_cc)
+
+    @cached_property
+    def area_cm2(self) -> float:
+        """Return the area of its surface."""
+        slopes = torch.stack(torch.gradient(self.occupancy, spacing=self.grid.spacing_mm[::-1].tolist()))
+        return 10 * float(slopes.square().sum(0).sqrt().sum()) * self.grid.voxel_cc
 
 
 @dataclass(frozen=True, eq=False)

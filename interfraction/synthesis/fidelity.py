@@ -13,7 +13,7 @@ from interfraction.imaging.resample import blur, dilate, erode
 from interfraction.qa.findings import Finding, Message, Severity
 from interfraction.qa.image_quality import Edges
 from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
-from interfraction.registration.shading import Shading
+from interfraction.registration.shading import without_shading
 
 RIM_MM = 12.0  # of the field of view, where truncation spoils the CBCT itself
 SHADING_MM = 25.0  # a difference that is broader than this is one of HU, not of anatomy
@@ -39,7 +39,7 @@ def fidelity(synthetic_hu: Tensor, cbct: PreprocessedCbct) -> Fidelity:
     grid, device = cbct.grid, cbct.hu.device
     still = Deformation.none(np.eye(4), grid.with_spacing(1000), device)
     reference = PreprocessedImage(synthetic_hu, cbct.body, grid)
-    today = Shading(cbct, SHADING_MM).corrected(reference, still).clamp_(*WINDOW_HU)
+    today = without_shading(cbct, reference, still, SHADING_MM).clamp_(*WINDOW_HU)
     made, seen = synthetic_hu.clamp(*WINDOW_HU), cbct.depth_mm > RIM_MM
     edges = Edges.of(today, grid, seen & dilate(cbct.body, grid, 2), EDGE_HU_PER_MM)
     shifts_mm, correlations = edges.shifts_mm(today, made, grid)

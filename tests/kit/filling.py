@@ -8,7 +8,7 @@ from tests.kit.objects import HEIGHTS, cbct_series, ct_series, rtstruct
 from tests.kit.phantom import SPHERES, organ_contours, phantom_hu, sphere_contours
 
 CENTRE = np.array(SPHERES["Bladder"][0], float)
-FAINT = -50
+FAINT = -70
 
 
 def contours(radius):

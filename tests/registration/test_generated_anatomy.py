@@ -22,6 +22,7 @@ from interfraction.registration.match import MatchSource, choose_match
 from interfraction.registration.planned import PlanningImages, Tissue
 from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
 from interfraction.registration.rigid import HighPassImage
+from interfraction.registration.shading import without_shading
 from interfraction.segmentation.propagate import Shape, propagate
 from interfraction.simulation.days import another_day, generate_patient, with_gas
 from interfraction.simulation.scanners import Imager, scan_cbct, scan_ct
@@ -49,7 +50,8 @@ def course(site="pelvis"):
 
 def register(cbct, ct, start, tissues, stiffness):
     registration = Registration(cbct, PlanningImages(ct, tissues, stiffness), start)
-    return registration.finish(registration.rough())
+    deformation = registration.finish(registration.rough(start.rigid))
+    return deformation, without_shading(cbct, ct, deformation)
 
 
 def outline(share, grid):

@@ -8,6 +8,5 @@ class DeformableEngine(ContourEngine):
     """This is the plan-only engine, or the hybrid engine when segmentation priors guide it."""
 
     def register(self, inputs: RegistrationInputs) -> Deformed:
-        """Return the deformation with the confidence features of each contour."""
-        images = inputs.scan, inputs.preprocessed
-        return deform(inputs.plan, inputs.shapes, *images, inputs.start, inputs.priors, inputs.interrupt)
+        """Return the deformation with its uncertainty."""
+        return deform(inputs)

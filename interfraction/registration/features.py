@@ -1,0 +1,82 @@
+"""What the registration compares: the directions of edges, and the pattern of fat among soft tissue.
+
+Both are scaled by their local contrast, so that neither needs calibrated HU, and a vessel in the lung counts as much as
+a bone or the wall of the bladder.
+"""
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+
+from interfraction.imaging.grid import AIR_HU, Grid
+from interfraction.imaging.resample import blur, broad_blur, dilate, erode, resample
+from interfraction.registration.parameters import Parameters
+from interfraction.registration.preprocessing import PREPROCESSED_MM, PreprocessedImage
+
+EDGES, SOFT = slice(3), 3  # the channels of the features
+
+
+def breathing_air(image: PreprocessedImage, lungs: Tensor, parameters: Parameters) -> Tensor:
+    """Return a mask over the lungs and airways: each connected body of air that lies largely within `lungs`."""
+    if not lungs.any():
+        return lungs
+    labels, count = ndimage.label((image.body & (image.hu < parameters.gas_hu)).cpu().numpy())
+    sizes, shared = (np.bincount(labels[where], minlength=count + 1) for where in (labels > 0, lungs.cpu().numpy()))
+    is_lung = (3 * shared > sizes) & (sizes > 0)
+    return dilate(torch.as_tensor(is_lung[labels], device=lungs.device), image.grid, parameters.margin_mm)
+
+
+def lasting_anatomy(image: PreprocessedImage, lungs: Tensor, gut_hu: float, parameters: Parameters) -> Tensor:
+    """Return a scan without its couch and bowel gas, which come and go, and that scan in the soft-tissue window."""
+    hu, body, grid = image.hu, image.body, image.grid
+    in_plane_mm = (parameters.margin_mm, parameters.margin_mm, 0)
+    inner = erode(body, grid, in_plane_mm) & ~lungs
+    gas = dilate(inner & (hu < parameters.gas_hu), grid, PREPROCESSED_MM) & inner  # with its blurred rim
+    hu = hu.clamp(min=AIR_HU).masked_fill_(gas, gut_hu).masked_fill_(~dilate(body, grid, in_plane_mm), AIR_HU)
+    return torch.stack([hu, hu.clamp(parameters.fat_hu, parameters.muscle_hu)])
+
+
+def smoothed(images: Tensor, grid: Grid, voxel_mm: float, parameters: Parameters) -> tuple[Tensor, Grid]:
+    """Blur images for a level that will read them at points. Both scans pass through here, so their edges are alike."""
+    coarser = grid.with_spacing(np.maximum(grid.spacing_mm, voxel_mm / 2))
+    return blur(resample(images, grid, coarser), coarser, parameters.blur_voxels * voxel_mm), coarser
+
+
+def differences(values: Tensor) -> Tensor:
+    """Return the differences between each voxel's two neighbours along x, y and z, which are 0 at the faces."""
+    out = values.new_empty(3, *values.shape)
+    for slopes, axis in zip(out, (-1, -2, -3), strict=True):
+        inner = max(values.shape[axis] - 2, 0)
+        after = values.narrow(axis, values.shape[axis] - inner, inner)
+        torch.sub(after, values.narrow(axis, 0, inner), out=slopes.narrow(axis, 1, inner))
+        slopes.select(axis, 0).zero_()
+        slopes.select(axis, -1).zero_()
+    return out
+
+
+def dot(first: Tensor, second: Tensor, out: Tensor | None = None) -> Tensor:
+    """Return the sum over channels of the product of two images, with no array of all the products."""
+    total = torch.mul(first[0], second[0], out=out)
+    for a, b in zip(first[1:], second[1:], strict=True):
+        total.addcmul_(a, b)
+    return total
+
+
+class Features:
+    """This turns what `lasting_anatomy` returns, on a level's grid, into four channels of features."""
+
+    def __init__(self, grid: Grid, soft_tissue: Tensor, parameters: Parameters) -> None:
+        self._blur, self._floor = broad_blur(grid, parameters.reach_mm, soft_tissue.device), parameters.contrast_hu**2
+        self._where, self._share = soft_tissue, 1 / (self._blur(soft_tissue) + 1e-3)
+
+    def __call__(self, images: Tensor) -> Tensor:
+        """Return the normalised gradient and the locally normalised soft tissue."""
+        features, slopes = images.new_empty(4, *images.shape[1:]), differences(images[0])
+        torch.mul(slopes, dot(slopes, slopes).add_(self._floor).rsqrt_(), out=features[EDGES])
+        soft = images[1] - self._local_mean(images[1])
+        torch.mul(soft, self._local_mean(soft.square()).add_(self._floor).rsqrt_(), out=features[SOFT])
+        return features
+
+    def _local_mean(self, values: Tensor) -> Tensor:
+        return self._blur(values * self._where).mul_(self._share)

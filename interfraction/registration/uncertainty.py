@@ -1,0 +1,63 @@
+"""How far the deformation may be wrong at each point, judged from the registration alone."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from interfraction.imaging.deformation import Deformation
+from interfraction.imaging.grid import Grid
+from interfraction.imaging.resample import blur, resample
+from interfraction.qa.findings import Finding, Message
+from interfraction.registration.deformable import Registration
+from interfraction.registration.features import EDGES, differences, dot
+
+TOLERANCE_MM = 3.0  # of AAPM TG-132
+LEAST_REGION_CC = 200.0  # a smaller part of the lungs is not judged on its own
+
+
+@dataclass(frozen=True, eq=False)
+class Uncertainty:
+    """This is the expected error of a deformation, as a map on a grid in the scan."""
+
+    error_mm: Tensor
+    compared: Tensor  # a mask of where both scans show the patient
+    lungs: Tensor
+    grid: Grid
+
+    def findings(self) -> list[Finding]:
+        """Return a finding if most of the imaged body, or else of the imaged lungs, is out of tolerance."""
+        for region, mask in (("body", self.compared), ("lungs", self.compared & self.lungs)):
+            if mask.sum() * self.grid.voxel_cc > LEAST_REGION_CC:
+                typical_mm = float(self.error_mm[mask].median())
+                if not typical_mm <= TOLERANCE_MM:
+                    return [Message.UNCERTAIN_DEFORMATION(region=region, mm=typical_mm)]
+        return []
+
+
+def uncertainty_of(registration: Registration, deformation: Deformation) -> Uncertainty:
+    """Add three sources of error, each of which is a length.
+
+    The first is the shift that would explain the remaining mismatch, given the structure that both scans share. It is
+    large where they differ, and where there is nothing to see. The second is how far the separate runs lie from the
+    result. The third is how much the field changes across one voxel, which the registration cannot resolve.
+    """
+    parameters, comparison = registration.parameters, registration.comparison(registration.fine_mm[-1])
+    level, fixed = comparison.level, comparison.fixed[EDGES]
+    grid, field_mm = level.control, level.field_of(deformation)
+    moving, weight = comparison.moving(field_mm)
+    residuals = moving[EDGES] - fixed
+    shared = dot(*(differences(edges).flatten(0, 1) for edges in (fixed, moving[EDGES]))) / (2 * level.voxel_mm) ** 2
+    sums = level.lumped(torch.stack([dot(residuals, residuals), shared, torch.ones_like(weight)]).mul_(weight))
+    mismatch, structure = blur(sums[:2], grid, 0.8 * level.control_mm)
+    least_structure = parameters.least_mismatch * (parameters.error_scale / parameters.coarsest_mm) ** 2
+    variance = (mismatch + parameters.least_mismatch) / (structure.clamp_(min=0) + least_structure)
+    for answer in registration.answers:
+        apart_mm = level.field_of(answer) - field_mm
+        variance += dot(apart_mm, apart_mm) / len(registration.answers)
+    strain = differences(field_mm).flatten(0, 1) / (2 * level.control_mm)
+    variance += dot(strain, strain) * level.voxel_mm**2
+    error_mm = (parameters.error_scale * variance.sqrt()).clamp_(max=parameters.reach_mm)
+    (*_, lungs), source = registration.planned.regions
+    body = resample(registration.cbct.body.float(), registration.cbct.grid, grid) > 0
+    return Uncertainty(error_mm, body & (sums[2] > 0.9), deformation.warp(lungs, source, grid, 0) > 0.5, grid)
