@@ -38,7 +38,6 @@ def time_couch(options, days):
     print(f"On {device.type}. Seconds: engine; last slice to contours; to dose; worker's peak GB; the peers.")
     with tempfile.TemporaryDirectory() as home:
         service = Service(Path(home), f'device = "{device.type}"', learning='retrain = "never"')
-        service.parts()["trainer"].suspend()  # each patient is given the bundle that it would train
         try:
             for name, day in days.items():
                 engine = couch.engine_seconds(day, bundles[day], device, options.repeats)

@@ -12,7 +12,7 @@ from interfraction.imaging.resample import dilate, erode
 
 TYPICAL_TISSUE_HU = -10.0  # the median of fat and muscle together
 SMALLEST_LIMB_CC = 300.0  # a couch rail is smaller
-LARGEST_GAS_CC = 700.0  # an emphysematous lung is nearly as light as air
+LARGEST_GAS_CC = 400.0  # an emphysematous lung is nearly as light as air
 _IN_PLANE = np.pad(ndimage.generate_binary_structure(2, 1)[None], ((1, 1), (0, 0), (0, 0)))
 
 

@@ -37,7 +37,7 @@ from interfraction.registration.preprocessing import PreprocessedCbct
 from interfraction.registration.rigid import HighPassImage
 from interfraction.registration.shading import without_shading
 from interfraction.registration.uncertainty import Uncertainty
-from interfraction.segmentation.confidence import LEAST_IOU, Rating, rate
+from interfraction.segmentation.confidence import Rating, rate
 from interfraction.segmentation.propagate import Propagated, Shape, propagate
 from interfraction.segmentation.segmenter import Found, Segmenter, outline
 from interfraction.synthesis import plan_guided
@@ -224,8 +224,8 @@ def propagate_and_rate(aligned: Aligned, matched: Matched) -> tuple[Propagated, 
         rating = rate(today.structure, shape, deformation, aligned.uncertainty)
     if rating and not rating.is_supported and name not in aligned.overruled:
         return rigidly(), rating, [Message.NOT_DEFORMED(name, mm=rating.uncertainty_mm)]
-    is_doubtful = rating and rating.iou < LEAST_IOU and matched.role is not Role.OTHER
-    return today, rating, [Message.LOW_CONFIDENCE(name, iou=rating.iou)] if rating and is_doubtful else []
+    # A structure that no protocol knows may be a thin ring, whose overlap is low however well it is placed.
+    return today, rating, rating.doubts(name, by_overlap=matched.role is not Role.OTHER) if rating else []
 
 
 def _network_input(segmenter: Segmenter, cbct: CtSeries, synthetic: Synthetic | None) -> Volume:

@@ -21,7 +21,7 @@ class Organ:
     colour: tuple[int, int, int] | None = None
     parts: tuple[str, ...] = ()  # the organs that it is drawn in place of
     stiffness: float = 1.0  # resistance to deformation, relative to the tissue around it
-    mobile: bool = True  # whether the finest levels of registration must cover it
+    mobile: bool = True  # whether it is a soft organ that moves, which networks must look for
     airless: bool = False  # whether it never holds gas
     fills: bool = False  # whether it fills and empties, so that a network's contour may guide the registration
     is_target: bool = False

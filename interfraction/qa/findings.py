@@ -136,7 +136,8 @@ class Message(Enum):
     )
     UNCERTAIN_DEFORMATION = (
         Code.UNCERTAIN_DEFORMATION, WARNING,
-        "The deformation is uncertain by {mm:.1f} mm or more in half of the {region}; check the fused images.",
+        "The deformation is uncertain by {mm:.1f} mm on average in the lungs. Compare the synthetic CT "
+        "with the scan.",
     )
 
     # The contours, and the networks that draw them.
@@ -146,6 +147,7 @@ class Message(Enum):
         "treatment match; review it.",
     )
     LOW_CONFIDENCE = Code.DOUBTFUL_CONTOUR, WARNING, "{organ} may be wrong (confidence {iou:.2f}); review it."
+    UNCERTAIN_CONTOUR = Code.DOUBTFUL_CONTOUR, WARNING, "{organ} may be wrong (uncertainty {mm:.1f} mm); review it."
     NOT_FOUND = Code.DOUBTFUL_CONTOUR, WARNING, "The network did not find {organ}."
     REGISTRATION_USED = (
         Code.DOUBTFUL_CONTOUR, WARNING, "The network did not find {organ}, so its contour comes from the registration."

@@ -8,14 +8,14 @@ from torch import Tensor
 from interfraction.imaging.body import body_of
 from interfraction.imaging.grid import AIR_HU, Array
 from interfraction.imaging.resample import blur, dilate, erode, lattice, resample, tensor, to_unit_cube
-from interfraction.registration.preprocessing import CBCT_SKIN_HU, PreprocessedCbct, PreprocessedImage
+from interfraction.registration.preprocessing import CBCT_SKIN_HU, WALL_MM, PreprocessedCbct, PreprocessedImage
 from interfraction.registration.shading import SOFT_TISSUE_HU
 
 # Where the patient exceeds the field, its rim is too bright or dark. Nearby, tissue may fade into a false outline.
 TRUNCATED_RIM_MM, FADING_MM = 12.0, 60.0
 SKIN_HU_PER_MM = 28.0  # true skin is steeper
 FITTED_MM, DEGREE = 6.0, 4  # of the gain's polynomial within a slice
-OUTLIER, GAINS = 0.06, (0.6, 2.0)
+OUTLIER, GAINS, LARGEST_STRETCH = 0.06, (0.6, 2.0), 1.7
 
 
 def with_plan_as_guide(cbct: PreprocessedCbct, ct: PreprocessedImage, rigid: Array) -> PreprocessedCbct:
@@ -37,13 +37,28 @@ def with_plan_as_guide(cbct: PreprocessedCbct, ct: PreprocessedImage, rigid: Arr
 
     inside *= resample(depth_mm, cbct.grid, grid) > 5
     soft = (planned + AIR_HU > SOFT_TISSUE_HU[0]) & (planned + AIR_HU < SOFT_TISSUE_HU[1])
+    solid = (inside > 0.9) & (planned + AIR_HU > SOFT_TISSUE_HU[0]) & (density + AIR_HU > CBCT_SKIN_HU / 2)
     x, y, z = lattice(grid.shape, tensor(to_unit_cube(grid) @ grid.affine, density.device))
     terms = [x**i * y**j for i in range(DEGREE + 1) for j in range(DEGREE + 1 - i)] + [z, z * z, z * x, z * y]
     logarithm = _fitted(torch.stack(terms, -1), (planned / density).log(), soft & (inside > 0.9) & (density > 300))
-    hu = (cbct.hu - AIR_HU) * resample(logarithm.exp().clamp(*GAINS), grid, cbct.grid) + AIR_HU
+    gain = logarithm.exp().clamp(*GAINS)
+    hu = (cbct.hu - AIR_HU) * resample(gain, grid, cbct.grid) + AIR_HU
+    hu = _unstretched(hu, *(values[solid] + AIR_HU for values in (density * gain, planned)))
     # A polynomial runs wild outside the patient, where it would turn haze into tissue.
     hu = torch.where(dilate(cbct.body, cbct.grid, (6, 6, 0)), hu, cbct.hu)
-    return replace(cbct, hu=hu, body=body_of(hu > CBCT_SKIN_HU, cbct.grid), depth_mm=depth_mm)
+    # The planned body closes a lung or a pocket of gas that the field of view has cut open.
+    tissue, beyond = hu > CBCT_SKIN_HU, (resample(planned_body, grid, cbct.grid) > 0.99) & (depth_mm < WALL_MM)
+    body = body_of(tissue | beyond, cbct.grid) & (tissue | (depth_mm > 0))
+    return replace(cbct, hu=hu, body=body, depth_mm=depth_mm)
+
+
+def _unstretched(hu: Tensor, today_hu: Tensor, planned_hu: Tensor) -> Tensor:
+    """Undo the contrast that a gain adds to a scan which read low by an offset. It would make bright organs larger."""
+    level_hu, planned_hu = today_hu.mean().nan_to_num(), planned_hu - planned_hu.mean()
+    # By regression on the CT, so that neither noise nor misalignment can pass for contrast.
+    stretch = (planned_hu @ today_hu / (planned_hu @ planned_hu + 1)).clamp(1, LARGEST_STRETCH)
+    in_tissue = ((hu - AIR_HU) / (SOFT_TISSUE_HU[0] - AIR_HU)).clamp_(0, 1)
+    return hu + (hu.clamp(min=SOFT_TISSUE_HU[0]) - level_hu).mul_(1 / stretch - 1).mul_(in_tissue)
 
 
 def _fitted(terms: Tensor, values: Tensor, where: Tensor) -> Tensor:

@@ -6,14 +6,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from interfraction.imaging.body import body_of
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Array
 from interfraction.imaging.resample import blur, dilate, erode, resample
 from interfraction.registration.features import Features, breathing_air, lasting_anatomy, smoothed
 from interfraction.registration.optimiser import optimise
 from interfraction.registration.planned import PlanningImages
-from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
+from interfraction.registration.preprocessing import PreprocessedCbct
 from interfraction.registration.terms import Comparison, Level, Term, shape_term
 
 FINE_LEVELS = 2  # which follow the choice between the starts
@@ -31,11 +30,15 @@ class Registration:
         self.parameters = parameters = planned.parameters
         self.coarse_mm, self.fine_mm = parameters.voxels_mm[:-FINE_LEVELS], parameters.voxels_mm[-FINE_LEVELS:]
         self.answers: list[Deformation] = []  # of every run, since their disagreement is a measure of doubt
-        seen = erode(cbct.depth_mm > 0, cbct.grid, parameters.margin_mm)
-        image, lungs = _closed(cbct, seen, planned, start)
-        self._images = torch.cat([lasting_anatomy(image, lungs, planned.gut_hu, parameters) * seen, seen[None]])
-        soft = erode(image.body, cbct.grid, (parameters.margin_mm, parameters.margin_mm, 0)) & ~lungs
-        near, gas = dilate(image.body, cbct.grid, parameters.margin_mm), soft & (cbct.hu < parameters.gas_hu)
+        grid, margin_mm, (regions, source) = cbct.grid, parameters.margin_mm, planned.regions
+        placed = resample(start.rigid_part.warp(regions[:2], source, start.grid, 0), start.grid, grid)
+        lungs = placed[1] > 0.5
+        lungs |= breathing_air(cbct, lungs, parameters)
+        seen, near = erode(cbct.depth_mm > 0, grid, margin_mm), dilate(cbct.body, grid, margin_mm)
+        known = seen | (~cbct.body & (placed[0] < 0.5))  # what lies beyond both outlines is air, imaged or not
+        self._images = torch.cat([lasting_anatomy(cbct, lungs, planned.gut_hu, parameters) * known, known[None]])
+        soft = erode(cbct.body, grid, (margin_mm, margin_mm, 0)) & ~lungs
+        gas = soft & (cbct.hu < parameters.gas_hu)
         self._regions = torch.stack([seen, near, soft, gas]).float()
         self._comparisons: dict[float, tuple[Comparison, list[Term]]] = {}
 
@@ -121,13 +124,3 @@ class Registration:
         sums = blur(torch.cat([field_mm, torch.ones_like(seen)[None]]) * (seen * near), grid, reach_mm)
         share = (1 - 2 * blur(seen, grid, reach_mm / 2)).clamp_(min=0)
         return deformation.plus((sums[:3] / (sums[3] + 0.05) - field_mm) * share)
-
-
-def _closed(
-    cbct: PreprocessedCbct, seen: Tensor, planned: PlanningImages, start: Deformation
-) -> tuple[PreprocessedImage, Tensor]:
-    """Return the scan and a mask over its lungs. Air that the field of view has cut open is put back in the body."""
-    regions, grid = planned.regions
-    inside, lungs = resample(start.rigid_part.warp(regions[:2], grid, start.grid, 0), start.grid, cbct.grid) > 0.5
-    image = PreprocessedImage(cbct.hu, body_of(cbct.body | (inside & ~seen), cbct.grid), cbct.grid)
-    return image, lungs | breathing_air(image, lungs, planned.parameters)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from interfraction.imaging.body import lungs_of
 from interfraction.imaging.grid import AIR_HU, Grid
-from interfraction.imaging.resample import erode, resample
+from interfraction.imaging.resample import resample
 from interfraction.registration.features import breathing_air, lasting_anatomy, smoothed
 from interfraction.registration.parameters import Parameters
 from interfraction.registration.preprocessing import PreprocessedImage
@@ -57,10 +57,10 @@ class PlanningImages:
 
     @cached_property
     def regions(self) -> tuple[Tensor, Grid]:
-        """Return the body without its skin, the air that is kept and the lungs' air, with the grid of the three."""
+        """Return masks of the body, of the air that is kept and of the lungs' air, with the grid of the three."""
         ct, grid = self.ct, self.ct.grid.with_spacing(FIELD_MM)
         lungs = self.lungs & ct.body & (ct.hu < self.parameters.gas_hu)
-        masks = torch.stack([erode(ct.body, ct.grid, self.parameters.margin_mm), self.kept_air, lungs])
+        masks = torch.stack([ct.body, self.kept_air, lungs])
         return resample(masks.float(), ct.grid, grid), grid
 
     @cached_property

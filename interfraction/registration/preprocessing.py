@@ -13,7 +13,8 @@ from interfraction.imaging.grid import Grid, Volume
 from interfraction.imaging.resample import shrunk
 
 PREPROCESSED_MM = 2.0
-CBCT_SKIN_HU = -550.0
+CBCT_SKIN_HU, LUNG_HU = -550.0, -900.0
+WALL_MM = 6.0  # tissue this near the wall of the field of view reaches it
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +58,11 @@ class PreprocessedCbct(PreprocessedImage):
         body = body_of(hu > CBCT_SKIN_HU, grid)
         if body.sum() * grid.voxel_cc < 100:
             raise InputError("The scan shows no patient; check the acquisition and send it again.")
-        part = PreprocessedImage(hu, body, grid).cropped(grid.around_mask(body.cpu().numpy(), 16))
+        # A lung that the field of view cuts open is not within the outline, and is kept by its density.
+        side_mm = field_of_view.depth_mm(grid, device).amax(0)
+        is_cut = (body.any(0) & (side_mm < WALL_MM)).any()
+        kept = body | (hu > LUNG_HU) & (side_mm > 0) if is_cut else body
+        part = PreprocessedImage(hu, body, grid).cropped(grid.around_mask(kept.cpu().numpy(), 16))
         return cls(part.hu, part.body, part.grid, field_of_view, field_of_view.depth_mm(part.grid, device), reading_hu)
 
 

@@ -13,7 +13,7 @@ from interfraction.registration.deformable import Registration
 from interfraction.registration.features import EDGES, differences, dot
 
 TOLERANCE_MM = 3.0  # of AAPM TG-132
-LEAST_REGION_CC = 200.0  # a smaller part of the lungs is not judged on its own
+LEAST_LUNGS_CC = 500.0  # less is only their apex or base, in a scan of another site
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +26,11 @@ class Uncertainty:
     grid: Grid
 
     def findings(self) -> list[Finding]:
-        """Return a finding if most of the imaged body, or else of the imaged lungs, is out of tolerance."""
-        for region, mask in (("body", self.compared), ("lungs", self.compared & self.lungs)):
-            if mask.sum() * self.grid.voxel_cc > LEAST_REGION_CC:
-                typical_mm = float(self.error_mm[mask].median())
-                if not typical_mm <= TOLERANCE_MM:
-                    return [Message.UNCERTAIN_DEFORMATION(region=region, mm=typical_mm)]
-        return []
+        """Return a finding if the error within the lungs is out of tolerance, which no contour of them would show."""
+        error_mm = self.error_mm[self.compared & self.lungs]
+        if len(error_mm) * self.grid.voxel_cc < LEAST_LUNGS_CC or error_mm.mean() <= TOLERANCE_MM:
+            return []
+        return [Message.UNCERTAIN_DEFORMATION(mm=float(error_mm.mean()))]
 
 
 def uncertainty_of(registration: Registration, deformation: Deformation) -> Uncertainty:

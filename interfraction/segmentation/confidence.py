@@ -7,6 +7,7 @@ import numpy as np
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.resample import sample_at
 from interfraction.imaging.structures import Structure
+from interfraction.qa.findings import Finding, Message
 from interfraction.registration.uncertainty import TOLERANCE_MM, Uncertainty
 from interfraction.segmentation.propagate import Shape
 
@@ -20,6 +21,12 @@ class Rating:
     uncertainty_mm: float  # the mean over its surface
     iou: float  # that is expected with the true organ
     is_supported: bool  # whether it is likely to be nearer the truth than the contour that the treatment match gives
+
+    def doubts(self, name: str, by_overlap: bool = True) -> list[Finding]:
+        """Return a finding if the contour is expected to overlap its organ poorly, or to be out of tolerance."""
+        if by_overlap and self.iou < LEAST_IOU:
+            return [Message.LOW_CONFIDENCE(name, iou=self.iou)]
+        return [] if self.uncertainty_mm <= TOLERANCE_MM else [Message.UNCERTAIN_CONTOUR(name, mm=self.uncertainty_mm)]
 
 
 def rate(contour: Structure, shape: Shape, deformation: Deformation, uncertainty: Uncertainty) -> Rating | None:

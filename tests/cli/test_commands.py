@@ -19,10 +19,16 @@ def contoured(tmp_path_factory):
     return folder, case, arguments
 
 
-def test_contour_writes_three_outputs_in_the_scans_frame(contoured):
+def test_contour_writes_its_outputs_in_the_scans_frame(contoured):
     folder, case, _ = contoured
     report = json.loads((folder / "out/report.json").read_text())
-    assert sorted(path.name for path in (folder / "out").iterdir()) == ["RS.dcm", "report.json", "sct"]
+    assert sorted(path.name for path in (folder / "out").iterdir()) == [
+        "RS.dcm",
+        "deformation.mha",
+        "report.json",
+        "sct",
+        "uncertainty.mha",
+    ]
     assert report["organs"]["Bladder"]["volume_cc"] == pytest.approx(4 / 3 * np.pi * 2.2**3, rel=0.1)
     assert [(item["code"], item["organ"]) for item in report["findings"]] == [("volume_loss", "Bladder")]
     contours, image = pydicom.dcmread(folder / "out/RS.dcm"), pydicom.dcmread(folder / "out/sct/CT0001.dcm")

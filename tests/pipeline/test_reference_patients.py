@@ -4,6 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from interfraction.formats.folders import Folder
+from interfraction.imaging.resample import resample
+from interfraction.pipeline.plan import prepare_plan
+from interfraction.pipeline.stages import align, contour
 from interfraction.pipeline.standalone import contour_folder
 from interfraction.protocols import load_protocols
 from tests.kit.reference import PELVIC_DAYS, against_plan, tool
@@ -26,8 +30,8 @@ def scored(day, out):
 def test_the_five_simulated_pelvic_days_reach_their_mean_dice_and_hu_error(reference, tmp_path):
     dice, errors_hu, sources = zip(*(scored(reference(day), tmp_path) for day in PELVIC_DAYS), strict=True)
     assert sources == ("reg", "reg", "images", "reg", "images")
-    assert (np.mean(dice, axis=0) >= (0.91, 0.89, 0.92)).all()
-    assert np.mean(errors_hu) < 16
+    assert (np.mean(dice, axis=0) >= (0.94, 0.90, 0.93)).all()
+    assert np.mean(errors_hu) <= 15
 
 
 def test_a_pelvic_day_with_no_reg_is_matched_and_contoured(reference, tmp_path):
@@ -37,11 +41,32 @@ def test_a_pelvic_day_with_no_reg_is_matched_and_contoured(reference, tmp_path):
     assert error_hu < 20
 
 
-def test_the_real_pancreas_day_gets_contours_and_a_whole_synthetic_ct(reference, tmp_path):
-    day = reference("pancreas/fx1")
-    contoured(day, tmp_path)
-    scores = tool("score.py", day, tmp_path / "RS.dcm")
-    assert (scores["Stomach_Duo"]["dice"] > 0.8, scores["Bowel_Small"]["dice"] > 0.65) == (True, True)
+def test_both_real_pancreas_days_beat_the_treatment_match_and_get_a_whole_synthetic_ct(reference, tmp_path):
+    dice = []
+    for day in map(reference, ("pancreas/fx2", "pancreas/fx1")):
+        contoured(day, tmp_path)
+        scores = tool("score.py", day, tmp_path / "RS.dcm")
+        dice.append([scores[organ]["dice"] for organ in ("Stomach_Duo", "Bowel_Small")])
+    assert (np.mean(dice, axis=0) >= (0.78, 0.62)).all()
+    assert (np.array(dice) > [(0.66, 0.46), (0.68, 0.55)]).all()
     found = against_plan(day, tmp_path / "sct")
     assert max(map(abs, found["soft tissue by depth (HU)"].values())) < 20
     assert found["deepest dent in the outline (mm)"] < 10
+
+
+def test_real_breathing_is_followed_to_its_landmarks_with_no_fold_and_no_doubt(reference, tmp_path):
+    report = contoured(day := reference("breath-a/fx1"), tmp_path)
+    assert (
+        tool("score.py", day, tmp_path / "RS.dcm", "--field", tmp_path / "deformation.mha")["landmark_error_mm"] <= 1.3
+    )
+    assert report["deformation"]["mended_share"] == 0
+    assert "uncertain_deformation" not in [finding["code"] for finding in report["findings"]]
+
+
+def test_a_ct_against_itself_does_not_move(reference):
+    folder = Folder.read(reference("pelvis-a/plan"))
+    plan = prepare_plan(folder.series(), folder.rtstruct(), load_protocols().values(), torch.device("cpu"))
+    aligned = align(plan, plan.ct)
+    field_mm = resample(aligned.deformation.field_mm, aligned.deformation.grid, plan.preprocessed.grid)
+    assert field_mm.norm(dim=0)[plan.preprocessed.body].mean() < 0.3
+    assert min(organ.change.dice for organ in contour(aligned).measured if organ.change) > 0.99

@@ -39,7 +39,9 @@ def test_a_study_is_written_and_running_it_again_trains_nothing(data, tmp_path):
         np.mean(2 * radii[0] ** 3 / (radii[0] ** 3 + radii[1] ** 3)), abs=0.02
     )
     assert bladder.drop("Rigid (Mattes MI)").min() > 0.9
-    assert len(pd.read_csv(out / "tukey.csv")) == 3 * 10
+    varies = scores.groupby(["organ", "method"])["dice"].nunique().groupby("organ").max() > 1
+    assert varies["Bladder"]
+    assert pd.read_csv(out / "tukey.csv").groupby("organ").size().to_dict() == dict.fromkeys(varies.index[varies], 10)
     made = {path: path.stat().st_mtime_ns for path in (*out.glob("models/*/*"), *out.glob("scores/*"))}
     (out / "report.html").unlink()
     assert evaluate(data, out, *grid).returncode == 0
