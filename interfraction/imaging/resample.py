@@ -127,6 +127,17 @@ def blur(values: Tensor, grid: Grid, sigma_mm: ArrayLike) -> Tensor:
     return along_axes(values, [_gaussian(n, s, values.device) for n, s in zip(sizes, sigmas, strict=True)])
 
 
+def blur_onto(values: Tensor, source: Grid, coarser: Grid, sigma_mm: float, target: Grid) -> Tensor:
+    """Resample onto a coarser grid, blur, and read at the centres of a target's voxels, all in one pass."""
+    sigmas, steps, bands = sigma_mm / coarser.spacing_mm, np.linalg.inv(coarser.affine) @ target.affine, []
+    for axis, shrinking in enumerate(interpolation_weights(source, coarser)):
+        at = (steps[axis, 3] + steps[axis, axis] * np.arange(target.size[axis])).clip(0, len(shrinking) - 1)
+        reading = (1 - np.abs(at[:, None] - np.arange(len(shrinking)))).clip(0)
+        weights = reading @ _gaussian_weights(len(shrinking), sigmas[axis]) @ shrinking
+        bands.append(Band.of(weights * (weights > 1e-7), values.device))
+    return along_axes(values, bands)
+
+
 def broad_blur(grid: Grid, sigma_mm: float, device: torch.device) -> Callable[[Tensor], Tensor]:
     """Return a Gaussian blur over many voxels, which is worked out on a coarse lattice and interpolated."""
     coarse = grid.with_spacing(np.maximum(grid.spacing_mm, 0.7 * sigma_mm))

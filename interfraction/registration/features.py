@@ -10,7 +10,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from interfraction.imaging.grid import AIR_HU, Grid
-from interfraction.imaging.resample import blur, broad_blur, dilate, erode, resample
+from interfraction.imaging.resample import blur_onto, broad_blur, dilate, erode
 from interfraction.registration.parameters import Parameters
 from interfraction.registration.preprocessing import PREPROCESSED_MM, PreprocessedImage
 
@@ -37,19 +37,20 @@ def lasting_anatomy(image: PreprocessedImage, lungs: Tensor, gut_hu: float, para
     return torch.stack([hu, hu.clamp(parameters.fat_hu, parameters.muscle_hu)])
 
 
-def smoothed(images: Tensor, grid: Grid, voxel_mm: float, parameters: Parameters) -> tuple[Tensor, Grid]:
-    """Blur images for a level that will read them at points. Both scans pass through here, so their edges are alike."""
+def smoothed(
+    images: Tensor, grid: Grid, voxel_mm: float, parameters: Parameters, at: Grid | None = None
+) -> tuple[Tensor, Grid]:
+    """Blur images for a level, and read them `at` its voxels if those are known. Both scans' edges come out alike."""
     coarser = grid.with_spacing(np.maximum(grid.spacing_mm, voxel_mm / 2))
-    return blur(resample(images, grid, coarser), coarser, parameters.blur_voxels * voxel_mm), coarser
+    return blur_onto(images, grid, coarser, parameters.blur_voxels * voxel_mm, at or coarser), at or coarser
 
 
 def differences(values: Tensor) -> Tensor:
     """Return the differences between each voxel's two neighbours along x, y and z, which are 0 at the faces."""
     out = values.new_empty(3, *values.shape)
     for slopes, axis in zip(out, (-1, -2, -3), strict=True):
-        inner = max(values.shape[axis] - 2, 0)
-        after = values.narrow(axis, values.shape[axis] - inner, inner)
-        torch.sub(after, values.narrow(axis, 0, inner), out=slopes.narrow(axis, 1, inner))
+        if (inner := values.shape[axis] - 2) > 0:
+            torch.sub(values.narrow(axis, 2, inner), values.narrow(axis, 0, inner), out=slopes.narrow(axis, 1, inner))
         slopes.select(axis, 0).zero_()
         slopes.select(axis, -1).zero_()
     return out

@@ -32,7 +32,7 @@ class Parameters:
     bone_stiffness: float = 5.0
     airless_weight: float = 1.0  # against the images, where an organ that holds no gas lies on some
     # The optimiser.
-    steps_per_mm: float = 1.4  # of a level's voxels: coarse steps are cheap, and have far to go
+    steps_per_mm: float = 1.1  # of a level's voxels: coarse steps are cheap, and have far to go
     solver_steps: int = 4
     momentum: float = 0.5
     # The evidence.

@@ -5,13 +5,14 @@ and returns its part of the Gauss-Newton equations, lumped onto the control poin
 """
 
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from interfraction.imaging.deformation import Deformation
-from interfraction.imaging.grid import Array, Grid
+from interfraction.imaging.grid import Array, Grid, transform_points
 from interfraction.imaging.resample import blur, interpolation_weights, lattice, resample, sample, tensor, to_unit_cube
 from interfraction.imaging.separable import Band, along_axes
 from interfraction.registration.features import EDGES, SOFT, Features, differences, dot
@@ -19,6 +20,7 @@ from interfraction.registration.features import EDGES, SOFT, Features, differenc
 # From a field to nine maps: the entries of the Hessian in the order of PAIRS, and then the gradient.
 Term = Callable[[Tensor], Tensor]
 PAIRS = (0, 0), (1, 1), (2, 2), (0, 1), (0, 2), (1, 2)
+LARGEST_MOVE_MM = 40.0  # beyond an organ's planned extent, its shape is not looked for
 
 
 class Level:
@@ -26,11 +28,16 @@ class Level:
 
     def __init__(self, scan: Grid, voxel_mm: float, control_mm: float, rigid: Array, device: torch.device) -> None:
         self.voxel_mm, self.control_mm, self._rigid, self._device = voxel_mm, control_mm, rigid, device
-        self.grid = scan.with_spacing(voxel_mm)
-        self.control, self._axes = self.grid.with_spacing(control_mm), self.grid.affine[:3, :3] / voxel_mm
-        weights = interpolation_weights(self.control, self.grid)
-        self._up = [Band.of(matrix, device) for matrix in weights]
-        self._down = [Band.of(matrix.T * voxel_mm / control_mm, device) for matrix in weights]
+        grid = scan.with_spacing(voxel_mm)
+        self.control, self._axes = grid.with_spacing(control_mm), grid.affine[:3, :3] / voxel_mm
+        self._cover(grid)
+
+    def near(self, planned: Grid) -> "Level":
+        """Return the level with only those voxels that a part of the plan may have moved to."""
+        placed = transform_points(np.linalg.inv(self._rigid), planned.corners_mm)
+        part, window = copy(self), self.grid.overlap(self.grid.around(placed, LARGEST_MOVE_MM))
+        part._cover(self.grid.window((0, 0, 0), (1, 1, 1)) if window.is_empty else window)
+        return part
 
     def field_of(self, deformation: Deformation) -> Tensor:
         """Return a deformation with the level's rigid part as a field of this level."""
@@ -60,6 +67,11 @@ class Level:
         maps[: len(PAIRS)] /= span_mm
         return maps
 
+    def _cover(self, grid: Grid) -> None:
+        self.grid, weights = grid, interpolation_weights(self.control, grid)
+        self._up = [Band.of(matrix, self._device) for matrix in weights]
+        self._down = [Band.of(matrix.T * self.voxel_mm / self.control_mm, self._device) for matrix in weights]
+
     def _turned(self, matrix: Array, field: Tensor) -> Tensor:
         return torch.einsum("ij,jzyx->izyx", tensor(matrix, self._device), field)
 
@@ -71,14 +83,13 @@ class Comparison:
         self,
         level: Level,
         features: Features,
-        scan: tuple[Tensor, Grid],
+        scan: Tensor,
         plan: tuple[Tensor, Grid],
         usable: Tensor,
         soft_tissue: Tensor,
     ) -> None:
         self.level, self._features, self._plan, self._usable, self._soft = level, features, plan, usable, soft_tissue
-        points = lattice(level.grid.shape, tensor(to_unit_cube(scan[1]) @ level.grid.affine, usable.device))
-        self.fixed = features(sample(scan[0], points))
+        self.fixed = features(scan)
 
     def moving(self, field_mm: Tensor) -> tuple[Tensor, Tensor]:
         """Return the features of the deformed planning CT, and a weight that is 1 where both scans have data."""
@@ -111,10 +122,12 @@ class Comparison:
         )
 
 
-def shape_term(level: Level, occupancy: Tensor, source: Grid, wanted: Tensor | float, weight: Tensor) -> Term:
+def shape_term(level: Level, occupancy: Tensor, source: Grid, wanted: Tensor, weight: Tensor) -> Term:
     """Return a term that pulls a planned structure to where it is `wanted`, which is blurred by half a voxel."""
     padded = source.with_spacing(level.voxel_mm / 2)
     padded = padded.around(padded.corners_mm, 3 * level.voxel_mm)
+    whole, level = level.grid, level.near(source)
+    wanted, weight = wanted[whole.slices_of(level.grid)], weight[whole.slices_of(level.grid)]
     shape = blur(resample(occupancy, source, padded, 0), padded, level.voxel_mm / 2)[None]
 
     def equations(field_mm: Tensor) -> Tensor:
