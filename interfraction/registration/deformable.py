@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from interfraction.imaging.deformation import Deformation
-from interfraction.imaging.device import side_by_side
 from interfraction.imaging.grid import Array
 from interfraction.imaging.resample import blur, dilate, erode, resample
 from interfraction.registration.features import Features, breathing_air, lasting_anatomy, smoothed
@@ -45,20 +44,11 @@ class Registration:
 
     def rough(self, match: Array) -> Deformation:
         """Run the coarse levels from the bone, and again from the treatment match with more heed of soft tissue."""
-        moved, parameters = replace(self.start, rigid=match).rebased(self.start.rigid), self.parameters
-
-        def run(deformation: Deformation, sizes_mm: list[float], soft_weight: float) -> Deformation:
-            for voxel_mm in sizes_mm:
-                deformation = self.fit(deformation, voxel_mm, soft_weight=soft_weight)
-            return deformation
-
-        for voxel_mm in self.coarse_mm:  # before two threads would each make it
-            self.comparison(voxel_mm)
-        runs = [
-            (self.start, self.coarse_mm, parameters.soft_weight),
-            (moved, self.coarse_mm[1:], parameters.match_soft_weight),  # the coarsest level would forget this start
-        ]
-        on_bone, on_match = side_by_side(lambda item: run(*item), runs)
+        on_bone, on_match = self.start, replace(self.start, rigid=match).rebased(self.start.rigid)
+        for voxel_mm in self.coarse_mm:
+            on_bone = self.fit(on_bone, voxel_mm)
+        for voxel_mm in self.coarse_mm[1:]:  # the coarsest level would forget the start
+            on_match = self.fit(on_match, voxel_mm, soft_weight=self.parameters.match_soft_weight)
         self.answers += [on_bone, on_match]
         share = self.preference(on_bone, on_match, self.parameters.reach_mm / 2)
         return on_bone.plus((on_match.field_mm - on_bone.field_mm) * share)

@@ -20,12 +20,12 @@ class Parameters:
     fat_hu: float = -150.0  # the bottom of the soft-tissue window
     muscle_hu: float = 40.0  # its top, above which contrast agent and bone do not show
     soft_weight: float = 0.35  # of soft tissue against edges
-    match_soft_weight: float = 1.5  # the same, in the run that starts from the treatment match
+    match_soft_weight: float = 0.8  # the same, in the run that starts from the treatment match
     gas_hu: float = -300.0
     margin_mm: float = 5.0  # kept from the skin and from the rim of the field of view
     reach_mm: float = 25.0  # of local means, and of the evidence for a deformation
     # The tissue.
-    bending: float = 0.12  # for each mm of a level's voxels, so that coarse levels are stiffer
+    bending: float = 0.1  # for each mm of a level's voxels, so that coarse levels are stiffer
     sliding_strain: float = 0.35  # beyond which tissue yields
     least_jacobian: float = 0.5  # below which it stiffens, so that it does not fold
     bone_hu: float = 200.0
@@ -34,7 +34,7 @@ class Parameters:
     # The optimiser.
     steps_per_mm: float = 1.1  # of a level's voxels: coarse steps are cheap, and have far to go
     solver_steps: int = 4
-    momentum: float = 0.5
+    momentum: float = 0.65
     # The evidence.
     chance_agreement: float = 0.37  # what a level reaches by fitting artefacts; it counts in full from twice this
     least_mismatch: float = 0.03  # two blank regions that agree prove nothing
