@@ -12,10 +12,13 @@ import torch
 from scipy import ndimage
 
 from interfraction.formats.folders import Folder
+from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Grid, Volume, transform_points
 from interfraction.imaging.raster import mask_of
 from interfraction.imaging.resample import sample_at
 from interfraction.pipeline import stages
+from interfraction.pipeline.contour_engine import RegistrationInputs
+from interfraction.pipeline.hybrid import deform
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.protocols import load_protocols
 from interfraction.registration.match import MatchSource
@@ -88,13 +91,22 @@ class Pair:
             cbct = replace(cbct, volume=perturbed(cbct.volume, perturbation))
         return stages.align(plan or self.plan, cbct, regs)
 
-    def rows(self, aligned):
-        """Yield each scored organ's Dice and mean surface error, with what the engine says of it."""
+    def realign(self, aligned, plan):
+        """Register again with another plan's parameters, keeping the match and the shading correction."""
+        start = Deformation.none(aligned.match.on_bone, aligned.deformation.grid, self.device)
+        images = aligned.cbct.volume, plan, aligned.preprocessed
+        found = deform(RegistrationInputs(*images, aligned.match, start, aligned.shapes, (), str))
+        deformation = found.deformation.rebased(aligned.match.matrix)
+        return replace(aligned, deformation=deformation, uncertainty=found.uncertainty)
+
+    def rows(self, aligned, with_surface=False):
+        """Yield each scored organ's Dice, and perhaps its mean surface error, with what the engine says of it."""
         masks, region, grid = self.truth
         for name, matched in self.organs.items():
             today, rating, doubts = stages.propagate_and_rate(aligned, matched)
-            found = mask_of(today.structure, grid).on(grid).astype(bool) & region
-            scores = reference_tool("score").agreement(found, masks[name], tuple(grid.spacing_mm))
+            found, truth = mask_of(today.structure, grid).on(grid).astype(bool) & region, masks[name]
+            scores = {"dice": 2 * np.count_nonzero(found & truth) / (np.count_nonzero(found) + np.count_nonzero(truth))}
+            scores |= reference_tool("score").agreement(found, truth, tuple(grid.spacing_mm)) if with_surface else {}
             said = {"uncertainty_mm": rating.uncertainty_mm, "confidence": rating.iou} if rating else {}
             yield {"pair": self.name, "organ": name, **scores, **said, "flagged": bool(doubts)}
 

@@ -73,9 +73,11 @@ def identity(pairs, options):
 
 
 def sensitivity(pairs, options):
+    usually = {pair: pair.align() for pair in pairs}
+
     def summary(parameters):
         plans = {pair.plan: replace(pair.plan, parameters=parameters) for pair in pairs}
-        figures = [(bool(pair.organs), pair.figures(pair.align(plan=plans[pair.plan]))) for pair in pairs]
+        figures = [(bool(pair.organs), pair.figures(pair.realign(usually[pair], plans[pair.plan]))) for pair in pairs]
         dice, errors_mm = ([np.mean([*row.values()]) for kind, row in figures if kind == k] for k in (True, False))
         return pd.Series({"Dice": np.mean(dice), "landmarks (mm)": np.mean(errors_mm)})
 
@@ -87,7 +89,7 @@ def sensitivity(pairs, options):
 
 
 def uncertainty(pairs, options):
-    table = pd.DataFrame([row for pair in pairs if pair.organs for row in pair.rows(pair.align())])
+    table = pd.DataFrame([row for pair in pairs if pair.organs for row in pair.rows(pair.align(), with_surface=True)])
     print(table.round(3).to_string(index=False))
     simulated = table[~table.pair.isin(REAL)]
     for name, part in (("all", table), ("simulated", simulated)):
