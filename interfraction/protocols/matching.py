@@ -1,36 +1,13 @@
 """A plan's site, and what each of its structures is, are recognised by their names."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 
 from interfraction.errors import InputError, Remedy
+from interfraction.protocols.names import Role, key_of, readings, role_of, unique_name
 from interfraction.protocols.protocol import Organ, Protocol
 
-LONGEST_NAME = 16  # what planning systems accept
 UNKNOWN_SITE = Protocol("unknown", "Unknown site", stiffness=2.0)
-
-_SIDES = {
-    **dict.fromkeys(("left", "lt", "sx", "sin", "sinistro", "sinistra", "gauche", "links", "li", "izq"), "l"),
-    **dict.fromkeys(("right", "rt", "dx", "destro", "destra", "droit", "droite", "rechts", "re", "der"), "r"),
-}
-_SCAN_WORDS = {"plan", "planct", "pct", "ct", "cbct", "oar"}
-_AID_KINDS = {"PTV", "SUPPORT", "FIXATION", "CONTROL", "DOSE_REGION", "BOLUS", "TREATED_VOLUME", "IRRAD_VOLUME"}
-_AID_NAME = re.compile(r"ptv|prv|^(opt|z[_ ]|_)|(?<![a-z])(ring|shell|couch|bolus|dose|avoid)", re.IGNORECASE)
-_TARGET_NAME = re.compile(r"i?[gc]tv|itv", re.IGNORECASE)
-_BODY_NAMES = {"body", "external", "outer contour", "patient"}
-
-
-class Role(StrEnum):
-    """A structure's role decides how it is propagated, and whether it is measured."""
-
-    ORGAN = "organ"  # known to the protocol
-    TARGET = "target"
-    OTHER = "other"
-    BODY = "body"
-    AID = "aid"  # a PTV, ring or couch: propagated rigidly
 
 
 @dataclass(frozen=True)
@@ -53,22 +30,15 @@ class Matched:
         return self.role is Role.TARGET or self.organ.is_target
 
 
-def _key(name: str) -> str:
-    """Return a name without case, accents, spacing or a scan suffix, and with its side last."""
-    plain = "".join(c for c in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(c))
-    # A sign is kept: "Bladder-" or "Rectum+3" is a derived structure, not the organ.
-    words = [_SIDES.get(word, word) for word in re.findall(r"[^\W_]+|\+|-$", plain) if word not in _SCAN_WORDS]
-    return "".join(sorted(words, key=lambda word: word in ("l", "r")))
-
-
 def candidates(protocol: Protocol, names: Iterable[str]) -> dict[str, list[str]]:
-    """Return the names that fit each of a protocol's organs."""
-    known = {_key(alias): organ for organ, rules in protocol.organs.items() for alias in (organ, *rules.aliases)}
-    found: dict[str, list[str]] = {}
+    """Return the names that fit each of a protocol's organs. A plain name excludes the like of `Bladder_DL`."""
+    known = {key_of(alias): organ for organ, rules in protocol.organs.items() for alias in (organ, *rules.aliases)}
+    literal, loose = dict[str, list[str]](), dict[str, list[str]]()
     for name in names:
-        if organ := known.get(_key(name)):
-            found.setdefault(organ, []).append(name)
-    return found
+        keys = readings(name)
+        if key := next(filter(known.__contains__, keys), None):
+            (literal if key == keys[0] else loose).setdefault(known[key], []).append(name)
+    return loose | literal
 
 
 def organ_names(names: Sequence[str], protocols: Iterable[Protocol]) -> dict[str, str]:
@@ -105,7 +75,7 @@ def match_structures(
         if name in organ_of:
             matches.append(Matched(organ_of[name], name, Role.ORGAN, protocol.organs[organ_of[name]]))
         else:
-            role = _role(name, kind)
+            role = role_of(name, kind)
             rules = protocol.target if role is Role.TARGET else Organ()
             matches.append(Matched(unique_name(name, taken), name, role, rules))
     return protocol, matches
@@ -130,22 +100,3 @@ def _recognise(names: Sequence[str], protocols: Iterable[Protocol]) -> Protocol:
             f"The plan's structures fit the {best.label} and {rest[0].label} protocols equally.", Remedy.NAME_SITE
         )
     return best
-
-
-def _role(name: str, kind: str) -> Role:
-    if kind == "EXTERNAL" or name.casefold() in _BODY_NAMES:
-        return Role.BODY
-    if kind in _AID_KINDS or (_AID_NAME.search(name) and not name.casefold().startswith("optic")):
-        return Role.AID
-    return Role.TARGET if kind in ("GTV", "CTV") or _TARGET_NAME.match(name) else Role.OTHER
-
-
-def unique_name(name: str, taken: set[str]) -> str:
-    """Return a name that a planning system accepts and that is not yet in `taken`, to which it is added."""
-    name = name.replace("\\", "/")
-    short, count = name[:LONGEST_NAME].strip(), 1
-    while short.casefold() in taken:
-        count += 1
-        short = f"{name[: LONGEST_NAME - len(str(count)) - 1]}~{count}"
-    taken.add(short.casefold())
-    return short

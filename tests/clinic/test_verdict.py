@@ -196,10 +196,10 @@ def test_a_goal_on_a_target_that_a_replan_renamed_is_a_gap(clinic):
 
 
 def test_an_organ_that_matches_no_structure_is_reported_and_then_checked(clinic):
-    drawn = {"Prostate": ball(), "Rectum": PELVIS["Rectum"], "Bladder_DL": PELVIS["Bladder"]}
+    drawn = {"Prostate": ball(), "Rectum": PELVIS["Rectum"], "Bladder_Joint": PELVIS["Bladder"]}
     patient, scan = started(clinic, drawn, gy=20)
     assert (codes(scan), "organ_missing" in codes(scan, "unchecked")) == (["organ_unmatched"], True)
-    resolve(clinic.database, scan["scan"], organs={"Bladder": "Bladder_DL"})
+    resolve(clinic.database, scan["scan"], organs={"Bladder": "Bladder_Joint"})
     assert patient.work()[0]["verdict"] == "ok"
 
 

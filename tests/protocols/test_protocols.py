@@ -44,9 +44,10 @@ def test_a_cord_alone_names_no_site():
     assert match("SpinalCord", "Parotid_L")[0] == "unknown"
 
 
-def test_long_names_are_cut_to_sixteen_and_stay_unique():
-    _, matches = match("Rectum", "Lymph nodes, pelvic left", "Lymph nodes, pelvic right")
-    assert [item.name for item in matches.values()] == ["Rectum", "Lymph nodes, pel", "Lymph nodes, p~2"]
+def test_long_names_are_cut_to_sixteen_and_keep_their_side_and_stay_unique():
+    _, matches = match(*(f"Lymph nodes, pelvic {end}" for end in ("left", "right", "upper", "lower")))
+    names = ["Lymph nodes, p_L", "Lymph nodes, p_R", "Lymph nodes, pel", "Lymph nodes, p~2"]
+    assert [item.name for item in matches.values()] == names
 
 
 def test_a_clinic_can_add_a_site(tmp_path):

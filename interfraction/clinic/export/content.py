@@ -19,7 +19,7 @@ from interfraction.formats.dicom.write_rtstruct import build_rtstruct
 from interfraction.formats.dicom.writing import as_implicit, stamp
 from interfraction.formats.layout import SCT, label_for
 from interfraction.imaging.structures import ReviewMark, Structure
-from interfraction.protocols.matching import unique_name
+from interfraction.protocols.names import unique_name
 from interfraction.settings import Home
 
 SOP_CLASSES = (uid.CTImageStorage, uid.RTStructureSetStorage)

@@ -21,7 +21,7 @@ from interfraction.formats.dicom.writing import save
 from interfraction.formats.layout import RTSTRUCT, SCT, label_for
 from interfraction.imaging.grid import AIR_HU, Volume
 from interfraction.imaging.raster import mask_of
-from interfraction.protocols.matching import unique_name
+from interfraction.protocols.names import unique_name
 
 
 def export_folder(database: Database, scan_id: int, out: Path, formats: Iterable[str], by: str) -> Export:

@@ -11,7 +11,7 @@ from interfraction.errors import InputError
 from interfraction.imaging.grid import Grid
 from interfraction.imaging.structures import ReviewMark, Structure
 from interfraction.protocols import Protocol
-from interfraction.protocols.matching import LONGEST_NAME
+from interfraction.protocols.names import LONGEST_NAME, short_name
 from interfraction.qa.metrics import compare, volume_and_centroid
 from interfraction.qa.pairing import by_organ
 
@@ -36,10 +36,12 @@ def approved_contours(result: Result, protocols: Sequence[Protocol]) -> dict[str
         if truth.source:
             truth.source.set_aside = str(error)
         return {}
-    named = {
-        ours.get(name.casefold()) or ours.get(name[:LONGEST_NAME].strip().casefold()): s for name, s in drawn.items()
-    }
-    return {name: item for name, item in named.items() if name}
+    named = {}
+    for name, item in drawn.items():
+        spellings = name, short_name(name), name[:LONGEST_NAME].strip()  # results of 0.4.0 hold the last
+        if own := next(filter(None, (ours.get(spelling.casefold()) for spelling in spellings)), None):
+            named[own] = item
+    return named
 
 
 def rejected_organs(result: Result) -> set[str]:
