@@ -9,6 +9,7 @@ from pydicom import uid
 from interfraction.clinic.lookup import find_scan
 from interfraction.db.file_store import archived_series
 from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.header import Identity
 from interfraction.formats.dicom.rtstruct import read_rtstruct
 from tests.kit import objects
 from tests.kit.courses import Patient
@@ -88,3 +89,35 @@ def test_two_hospitals_patients_with_one_id_stay_apart(clinic, order):
     ]
     assert_refused(interfraction("fractions", "12345", "--home", clinic.home.path), "12345@NORTH")
     assert "2026-03-10" in interfraction("fractions", "12345@SOUTH", "--home", clinic.home.path).stdout
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "is_same"),
+    [
+        ("O'Neill^Ann", "ONEILL^ANN", True),
+        ("O\u2019Neill^Ann", "O Neill^Ann^Marie", True),
+        ("O\u02bcNeill^Ann", "ONeill^Ann", True),
+        ("van der Berg^Anne-Marie", "Annemarie^Vanderberg", True),
+        ("Müller^Jörg", "Mueller^Joerg", True),
+        ("MU\u0308LLER^Jörg", "Mueller^Jorg", True),
+        ("Strauß^René", "Strauss^Rene", True),
+        ("Sørensen^Åse", "Soerensen^Aase", True),
+        ("Sørensen^Ægir", "Sorensen^Aegir", True),
+        ("Wałęsa^Đorđe", "Walesa^Djordje", True),
+        ("Müller^Jörg", "Miller^Jörg", False),
+        ("Müller^Jörg", "Mueller^Juergen", False),
+        ("Doe^John", "Do^John", False),
+        ("Smith^Ann^A", "Smith^Anna", False),
+        ("O'Neill^Ann", "O'Brien^Ann", False),
+        ("山田^太郎", "山田^花子", False),
+    ],
+)
+def test_a_name_may_differ_in_its_spelling_alone(one, other, is_same):
+    a, b = Identity("1", one), Identity("1", other)
+    assert {a.conflict_with(b), b.conflict_with(a)} == {None if is_same else "patient name"}
+
+
+def test_a_scan_whose_name_is_spelt_otherwise_is_not_held(clinic):
+    patient = Patient(clinic, PatientName="O'Pruefer^Joerg")
+    scan = patient.scan(1, PatientName="OPrüfer^Jörg", SpecificCharacterSet="ISO_IR 100")
+    assert patient.treat(patient.plan_objects, scan)[0]["state"] == "done"

@@ -17,6 +17,10 @@ from interfraction.formats.dicom.files import parsing
 
 MANUFACTURER = "Interfraction"
 _IDENTITY = "PatientID", "PatientName", "PatientBirthDate", "IssuerOfPatientID"
+# A system with no accents either strips a letter or writes it out, as passports do.
+_STRIPPED = str.maketrans("øłđðħŧıʼʻʹ", "olddhti'''") | str.maketrans({"æ": "ae", "œ": "oe", "þ": "th"})
+_WRITTEN_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å": "aa", "đ": "dj"})
+MOST_JOINED_WORDS = 4
 
 
 class ObjectKind(StrEnum):
@@ -90,9 +94,9 @@ class Identity:
         is_vouched = self.birth_date and other.birth_date and self.name and other.name
         if self.issuer and other.issuer and self.issuer.casefold() != other.issuer.casefold() and not is_vouched:
             return "issuer of the patient ID"
-        # Systems drop middle names, accents and case, and reorder the parts.
-        mine, theirs = _name_parts(self.name), _name_parts(other.name)
-        return None if mine <= theirs or theirs <= mine else "patient name"
+        if self.name == other.name:
+            return None
+        return None if _is_within(self.name, other.name) or _is_within(other.name, self.name) else "patient name"
 
     def require_same(self, other: Self, what: str, than: str) -> None:
         """Refuse two objects of different patients. `what` and `than` name them in the message."""
@@ -100,9 +104,27 @@ class Identity:
             raise InputError(f"{what} belongs to another patient than {than}: the {attribute} differs.")
 
 
-def _name_parts(name: str) -> set[str]:
-    letters = unicodedata.normalize("NFKD", name.split("=")[0].casefold())
-    return set(re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c))))
+def _is_within(name: str, other: str) -> bool:
+    """Tell whether every word of a name is in another. Systems drop middle names and reorder the parts."""
+    theirs = {spelling for word in _spellings(other) for spelling in word}
+    return all(word & theirs for word in _spellings(name))
+
+
+def _spellings(name: str) -> list[set[str]]:
+    """Return how each word of a name may be spelt with no case or accents, alone or joined to its neighbours."""
+    found = []
+    for part in unicodedata.normalize("NFC", name.split("=")[0].casefold()).split("^"):
+        ways = [_plain_words(part), _plain_words(part.translate(_WRITTEN_OUT))]
+        for k in range(len(ways[0])):
+            starts = range(max(k + 1 - MOST_JOINED_WORDS, 0), k + 1)
+            runs = [slice(start, stop) for start in starts for stop in range(k + 1, start + MOST_JOINED_WORDS + 1)]
+            found.append({"".join(words[run]) for words in ways for run in runs})
+    return found
+
+
+def _plain_words(part: str) -> list[str]:
+    letters = unicodedata.normalize("NFKD", part).translate(_STRIPPED)
+    return re.findall(r"[^\W_]+", "".join(c for c in letters if not unicodedata.combining(c)))
 
 
 @dataclass(frozen=True)
