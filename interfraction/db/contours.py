@@ -13,15 +13,16 @@ from interfraction.imaging.structures import ReviewMark, Structure, StructureSet
 
 def contour_row(structure: Structure) -> Contour:
     """Turn a structure into a row."""
+    varying = structure.slab_mm if isinstance(structure.slab_mm, tuple) else ()
     return Contour(
         name=structure.name,
         kind=structure.kind,
         colour=list(structure.colour),
         note=structure.note,
         review=structure.review,
-        slab_mm=structure.slab_mm,
+        slab_mm=None if varying else structure.slab_mm,
         loop_sizes=[len(loop) for loop in structure.contours],
-        points=b"".join(loop.astype("<f4").tobytes() for loop in structure.contours),
+        points=b"".join(np.asarray(values, "<f4").tobytes() for values in (*structure.contours, varying)),
     )
 
 
@@ -42,22 +43,25 @@ def structures_of(structure_set: StoredStructureSet) -> list[Structure]:
     """Turn a structure set's rows back into structures."""
     structures = []
     for row in structure_set.contours:
-        points = np.frombuffer(row.points, "<f4").reshape(-1, 3).astype(float)
-        loops = tuple(np.split(points, np.cumsum(row.loop_sizes, dtype=int))[:-1])
+        points, varying = np.split(np.frombuffer(row.points, "<f4").astype(float), [3 * sum(row.loop_sizes)])
+        slab_mm = tuple(varying.tolist()) or row.slab_mm
+        loops = tuple(np.split(points.reshape(-1, 3), np.cumsum(row.loop_sizes, dtype=int))[:-1])
         red, green, blue = row.colour
         review = ReviewMark(row.review) if row.review else None
-        structures.append(Structure(row.name, loops, row.kind, (red, green, blue), row.note, row.slab_mm, review))
+        structures.append(Structure(row.name, loops, row.kind, (red, green, blue), row.note, slab_mm, review))
     return structures
 
 
 def store_grid(series: Series, grid: Grid) -> None:
     """Keep a series' geometry in its row."""
-    series.grid = {"shape": grid.shape, "affine": grid.affine.tolist()}
+    uneven = {} if grid.slices_mm is None else {"slices_mm": grid.slices_mm.tolist()}
+    series.grid = {"shape": grid.shape, "affine": grid.affine.tolist(), **uneven}
 
 
 def grid_of_series(series: Series) -> Grid:
     """Return a series' geometry, without reading a file."""
-    return Grid(tuple(series.grid["shape"]), np.array(series.grid["affine"]), series.frame_uid)
+    slices_mm = np.array(series.grid["slices_mm"]) if "slices_mm" in series.grid else None
+    return Grid(tuple(series.grid["shape"]), np.array(series.grid["affine"]), series.frame_uid, slices_mm)
 
 
 def planes_of_series(session: Session, series: Series) -> Array:

@@ -179,7 +179,8 @@ class Contour(Base):
     review: Mapped[str | None]  # a ReviewMark
     slab_mm: Mapped[float | None]
     loop_sizes: Mapped[list[Any]]
-    points: Mapped[bytes] = mapped_column(deferred=True)  # little-endian float32 (x, y, z), in LPS mm
+    # Little-endian float32 (x, y, z) in LPS mm, and then each loop's slab thickness if those differ.
+    points: Mapped[bytes] = mapped_column(deferred=True)
 
 
 class Course(Base):

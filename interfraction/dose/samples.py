@@ -31,8 +31,11 @@ class Samples:
         return float(self.weights_cc.sum(dtype=float))
 
 
-def samples_of(structure: Structure, pitch_mm: float) -> Samples:
-    """Sample a structure. `pitch_mm` is the slice thickness of one with too few planes to show it."""
+def samples_of(structure: Structure, pitch_mm: float, slices_mm: Array | None = None) -> Samples:
+    """Sample a structure. `pitch_mm` is the slice thickness of one with too few planes to show it.
+
+    `slices_mm` has a point of each of the image's slices, if those are uneven.
+    """
     axes, area_mm2 = _axes(structure)
     along = np.concatenate(structure.contours) @ axes
     span = np.ptp(along, axis=0)
@@ -40,7 +43,8 @@ def samples_of(structure: Structure, pitch_mm: float) -> Samples:
     pixel = max(np.clip(np.cbrt(volume_mm3 / POINTS), FINEST_MM, COARSEST_MM), span[:2].max() / MOST_PIXELS_ACROSS)
     affine = np.eye(4)
     affine[:3, :3] = axes * (pixel, pixel, pitch_mm)
-    planes, heights, low, high, window = filled_planes(structure, Grid((1, 1, 1), affine), partial=True)
+    lattice = Grid((1, 1, 1), affine, slices_mm=slices_mm)
+    planes, heights, low, high, window = filled_planes(structure, lattice, partial=True)
     joined = np.r_[False, np.abs(high[:-1] - low[1:]) < SAME_PLANE_MM / 10, False]
     inner, edges = zip(*map(_inner_points, planes), strict=True)
     bends = _bends(planes.sum((1, 2), dtype=float), heights, joined)

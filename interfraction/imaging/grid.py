@@ -25,6 +25,7 @@ class Grid:
     shape: tuple[int, int, int]
     affine: Array
     frame_uid: str = ""
+    slices_mm: Array | None = None  # a point of each slice as it was scanned, if those are unevenly spaced
 
     @classmethod
     def axial(
@@ -126,7 +127,8 @@ class Grid:
 
     def moved(self, matrix: Array) -> Self:
         """Return the same voxels after a rigid move."""
-        return replace(self, affine=matrix @ self.affine)
+        slices_mm = None if self.slices_mm is None else transform_points(matrix, self.slices_mm)
+        return replace(self, affine=matrix @ self.affine, slices_mm=slices_mm)
 
 
 @dataclass(frozen=True, eq=False)

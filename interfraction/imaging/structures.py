@@ -1,8 +1,11 @@
 """Structures are stacks of closed planar contours."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+
+import numpy as np
 
 from interfraction.imaging.grid import Array
 
@@ -25,8 +28,18 @@ class Structure:
     kind: str = ""  # RT ROI Interpreted Type
     colour: Colour = (255, 200, 0)
     note: str = ""
-    slab_mm: float | None = None  # the thickness of each plane, where the planes' own pitch would mislead
+    slab_mm: float | tuple[float, ...] | None = None  # a stated thickness: one for all contours, or one for each
     review: ReviewMark | None = None
+
+    @property
+    def slabs_mm(self) -> Array:
+        """Return the stated thickness of each contour, which is 0 where there is none."""
+        return np.resize(np.array(self.slab_mm or 0, float), len(self.contours))
+
+
+def stated_slab(slabs_mm: Sequence[float]) -> float | tuple[float, ...] | None:
+    """Return the thicknesses of some contours as a structure keeps them."""
+    return tuple(slabs_mm) if len(set(slabs_mm)) > 1 else max(slabs_mm, default=0) or None
 
 
 @dataclass(frozen=True, eq=False)

@@ -108,7 +108,7 @@ def depth_change(plan: PreparedPlan, rtplan: Dataset | None, sct: Volume, match:
 
 def _sampled(structures: Mapping[str, Structure], image: Grid) -> dict[str, Samples]:
     drawn = {name: item for name, item in structures.items() if item.contours}
-    found = _each(lambda item: samples_of(item, float(image.spacing_mm[2])), drawn)
+    found = _each(lambda item: samples_of(item, float(image.spacing_mm[2]), image.slices_mm), drawn)
     return {name: samples for name, samples in found.items() if samples.volume_cc}
 
 

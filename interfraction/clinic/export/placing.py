@@ -7,7 +7,7 @@ import numpy as np
 from interfraction.errors import InputError
 from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.raster import SAME_PLANE_MM, occupancy_of
-from interfraction.imaging.structures import Structure
+from interfraction.imaging.structures import Structure, stated_slab
 from interfraction.imaging.trace import trace
 
 
@@ -18,14 +18,18 @@ def on_slices(structure: Structure, grid: Grid, planes_mm: Array, other: Grid) -
     within = [k for k, z in enumerate(heights) if z.max() > planes[0] - 0.5 and z.min() < planes[-1] + 0.5]
     if len(within) < len(heights):
         note = "; ".join(filter(None, (structure.note, "Cut at the end of the series")))
-        structure = replace(structure, contours=tuple(structure.contours[k] for k in within), note=note)
+        kept, slab_mm = tuple(structure.contours[k] for k in within), stated_slab(structure.slabs_mm[within].tolist())
+        structure = replace(structure, contours=kept, slab_mm=slab_mm, note=note)
     nearest = [planes[np.abs(planes - heights[k][0]).argmin()] for k in within]
     if all(np.abs(heights[k] - z).max() * pitch_mm < SAME_PLANE_MM for k, z in zip(within, nearest, strict=True)):
         return structure
     try:
         filled = occupancy_of(structure, grid)
     except InputError:  # the two series' slices are not parallel
-        filled = occupancy_of(structure, other)
+        try:
+            filled = occupancy_of(structure, other)
+        except InputError:
+            return replace(structure, contours=(), note="Left out: not drawn on parallel slices")
         filled = regridded(filled, grid.around(filled.grid.corners_mm, pitch_mm), 0)
     return trace(filled, structure, planes_mm)
 

@@ -57,7 +57,8 @@ class Slices:
         # A stated thickness keeps a slice that was emptied from being filled by its neighbours.
         is_even = np.allclose(np.diff(self.heights), 1, atol=0.02)
         has_gap = (np.diff(sorted(set(map(self.slice_of, contours)))) > 1).any()
-        slab_mm = float(self.grid.spacing_mm[2]) if is_even and has_gap else structure.slab_mm
+        common_mm = None if isinstance(structure.slab_mm, tuple) else structure.slab_mm
+        slab_mm = float(self.grid.spacing_mm[2]) if is_even and has_gap else common_mm
         mark = ReviewMark.CORRECTED if contours else ReviewMark.REJECTED
         return replace(structure, contours=tuple(sorted(contours, key=self.slice_of)), review=mark, slab_mm=slab_mm)
 

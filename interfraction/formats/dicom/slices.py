@@ -101,7 +101,8 @@ def grid_of(ordered: Sequence[Slice]) -> Grid:
     step = np.subtract(last.origin_mm, first.origin_mm) / (count - 1)
     affine = np.eye(4)
     affine[:3] = np.transpose([first.across_mm, first.down_mm, step, first.origin_mm])
-    return Grid((count, *first.shape), affine, first.frame_uid)
+    slices_mm = None if count == len(ordered) else np.array([item.origin_mm for item in ordered])
+    return Grid((count, *first.shape), affine, first.frame_uid, slices_mm)
 
 
 def digest_of(ordered: Sequence[Slice]) -> str:

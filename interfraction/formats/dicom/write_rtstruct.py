@@ -41,10 +41,8 @@ def build_rtstruct(
         drawn = item(ReferencedROINumber=number, ROIDisplayColor=list(structure.colour))
         if structure.contours:
             at = grid.to_index([contour[0] for contour in structure.contours])[:, 2]
-            drawn.ContourSequence = [
-                _contour(points, images[k], structure.slab_mm)
-                for points, k in zip(structure.contours, np.abs(at[:, None] - heights).argmin(1), strict=True)
-            ]
+            nearest = [images[k] for k in np.abs(at[:, None] - heights).argmin(1)]
+            drawn.ContourSequence = list(map(_contour, structure.contours, nearest, structure.slabs_mm))
         dataset.ROIContourSequence.append(drawn)
         observation = item(ObservationNumber=number, ReferencedROINumber=number, ROIInterpreter="")
         observation.RTROIInterpretedType = structure.kind
@@ -52,7 +50,7 @@ def build_rtstruct(
     return dataset
 
 
-def _contour(points: Array, image: Dataset, slab_mm: float | None) -> Dataset:
+def _contour(points: Array, image: Dataset, slab_mm: float) -> Dataset:
     contour = item(ContourImageSequence=[image], ContourGeometricType="CLOSED_PLANAR")
     contour.NumberOfContourPoints = len(points)
     if slab_mm:
