@@ -97,7 +97,7 @@ def compare(
     from interfraction.protocols import load_protocols
     from interfraction.settings import Home
 
-    compared, unpaired = compare_files(first, second, image, list(load_protocols(Home(home).protocols).values()))
+    compared, remarks = compare_files(first, second, image, list(load_protocols(Home(home).protocols).values()))
     if as_json:
         print(json.dumps({name: asdict(row) for name, row in compared.items()}, indent=1))
     else:
@@ -108,8 +108,8 @@ def compare(
                 for name, row in compared.items()
             ),
         )
-    if unpaired:
-        typer.echo(f"Contoured in only one of the two: {plain(', '.join(unpaired))}", err=True)
+    for remark in remarks:
+        typer.echo(plain(remark), err=True)
 
 
 @app.command()
@@ -121,7 +121,7 @@ def dvh(
     """Print each structure's volume and dose figures, in the dose as it is stored."""
     from interfraction.pipeline.dvh_files import dvh_table
 
-    table = dvh_table(structures, dose)
+    table = dvh_table(structures, dose, lambda remark: typer.echo(plain(remark), err=True))
     if as_json:
         print(json.dumps(table, indent=1))
     else:

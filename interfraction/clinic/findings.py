@@ -1,6 +1,7 @@
 """Findings become rows here, and the rows of a result are asked what they say."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from interfraction.db.models import Result, Scan, StoredFinding
 from interfraction.errors import with_remedy
@@ -12,9 +13,14 @@ def finding_rows(found: Iterable[Finding]) -> list[StoredFinding]:
     return [StoredFinding(**vars(finding) | {"severity": int(finding.severity)}) for finding in found]
 
 
+def findings_from(stored: Iterable[Sequence[Any]]) -> list[Finding]:
+    """Turn findings that were stored as JSON lists back into what they were."""
+    return [Finding(Code(code), Severity(level), words, organ) for code, level, words, organ in stored]
+
+
 def observed_in(result: Result) -> list[Finding]:
     """Return what a result's run found in the images, the match and the synthetic CT."""
-    return [Finding(Code(code), Severity(level), words, organ) for code, level, words, organ in result.observed or ()]
+    return findings_from(result.observed or ())
 
 
 def has_finding(result: Result, code: Code) -> bool:

@@ -10,10 +10,10 @@ from pydicom import Dataset
 
 from interfraction.errors import InputError
 from interfraction.formats.dicom.files import naming, read_files
-from interfraction.formats.dicom.header import ObjectKind, read_header
+from interfraction.formats.dicom.header import ObjectKind, read_header, text
 from interfraction.formats.dicom.plan_dose import add_doses, choose_doses, choose_rtplans, require_prescription
 from interfraction.formats.dicom.reg import Reg, read_reg
-from interfraction.formats.dicom.rtdose import has_grid, read_rtdose
+from interfraction.formats.dicom.rtdose import has_grid, is_blank, read_rtdose
 from interfraction.formats.dicom.rtplan import read_rtplan
 from interfraction.formats.dicom.rtstruct import RtStruct, read_rtstruct
 from interfraction.formats.dicom.series import CtSeries, read_series
@@ -65,10 +65,10 @@ class Folder:
 
     def rtstruct(self) -> RtStruct:
         """Return the folder's only structure set with contours, or the one that its RT Plan names."""
-        found = {}
+        found, frames = {}, {text(images[0], "FrameOfReferenceUID") for images in self.images.values()}
         for file, dataset in self.others[ObjectKind.STRUCTURES]:
             with naming(file):
-                rtstruct = read_rtstruct(dataset)
+                rtstruct = read_rtstruct(dataset, frames)
             if rtstruct.structures.contoured and not rtstruct.header.is_ours:
                 found[rtstruct.header.uid, rtstruct.structures.digest] = rtstruct
         with naming(self.path):
@@ -84,7 +84,8 @@ class Folder:
         """Return the plan's highest dose, or the reason why it has none. Contouring does not depend on it."""
         try:
             rtplans = [read_rtplan(dataset) for _, dataset in self.others[ObjectKind.PLAN]]
-            doses = dict(read_rtdose(dataset) for _, dataset in self.others[ObjectKind.DOSE] if has_grid(dataset))
+            grids = [dataset for _, dataset in self.others[ObjectKind.DOSE] if has_grid(dataset)]
+            doses = dict(map(read_rtdose, [dataset for dataset in grids if not is_blank(dataset)] or grids))
             own = [rtplan for rtplan in rtplans if rtplan.structure_set_uid == rtstruct.header.uid]
             rtplan = next(iter(fitting := choose_rtplans(own, named_plans, None)), None)
             if fitting[1:] and doses:

@@ -1,7 +1,7 @@
 """A plan: a CT with its structure set, and everything that can be worked out before any scan arrives."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,9 +12,12 @@ from interfraction.errors import InputError
 from interfraction.formats.dicom.rtstruct import RtStruct, require_drawn_on
 from interfraction.formats.dicom.series import CtSeries
 from interfraction.formats.dicom.slices import digest_of
-from interfraction.imaging.grid import Array, Volume
+from interfraction.imaging.grid import Array, Grid, Volume
 from interfraction.imaging.resample import blur, dilate, resample, tensor
+from interfraction.imaging.structures import Structure
 from interfraction.protocols import Matched, Protocol, Role, match_structures
+from interfraction.qa.findings import Finding, Message
+from interfraction.qa.pairing import usable_on
 from interfraction.registration.parameters import Parameters
 from interfraction.registration.planned import PlanningImages, Tissue
 from interfraction.registration.preprocessing import PreprocessedImage
@@ -22,6 +25,7 @@ from interfraction.registration.rigid import HighPassImage
 from interfraction.segmentation.propagate import Shape
 
 CONTRAST_HU, CONTRAST_SHARE, URINE_HU, BLOOM_MM = 100, 0.1, 10, 2.5
+END_SLICES = 1.5  # a contour this near to the first or last slice counts as on it
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,7 @@ class PreparedPlan:
     high_pass: HighPassImage
     contours_digest: str = ""
     parameters: Parameters = field(default_factory=Parameters)
+    findings: tuple[Finding, ...] = ()  # about its unusual ROIs
 
     @cached_property
     def keys(self) -> tuple[str, str]:
@@ -90,11 +95,9 @@ def prepare_plan(
     if not drawn:
         raise InputError("The plan's structure set has no contours.")
     protocol, matches = match_structures([(item.name, item.kind) for item in drawn], protocols, choices)
+    usable, findings = _usable(dict(zip(drawn, matches, strict=True)), grid, is_listed=bool(rtstruct.image_uids))
     structures = []
-    for match, structure in zip(matches, drawn, strict=True):
-        heights = grid.to_index([contour[0] for contour in structure.contours])[:, 2]
-        if match.is_measured and (np.abs(heights - (grid.shape[0] - 1) / 2) > grid.shape[0] / 2 + 1).any():
-            raise InputError(f"{structure.name!r} is drawn beyond the planning CT's slices; send the series again.")
+    for structure, match in usable.items():
         renamed = replace(structure, name=match.name, colour=match.organ.colour or structure.colour, note="")
         structures.append((match, Shape.of(renamed, grid, device)))
     order = list(protocol.organs)
@@ -103,9 +106,50 @@ def prepare_plan(
         ct = replace(ct, volume=_without_contrast(ct.volume, shape))
     preprocessed = PreprocessedImage.of_planning_ct(ct.volume, device)
     empty = tuple(item.name for item in rtstruct.structures.structures if not item.contours)
+    images, digest = (preprocessed, HighPassImage.of(preprocessed)), rtstruct.structures.digest
     return PreparedPlan(
-        ct, protocol, tuple(structures), empty, preprocessed, HighPassImage.of(preprocessed), rtstruct.structures.digest
+        ct, protocol, tuple(structures), empty, *images, digest, findings=(*rtstruct.findings, *findings)
     )
+
+
+def _usable(
+    matches: Mapping[Structure, Matched], grid: Grid, is_listed: bool
+) -> tuple[dict[Structure, Matched], list[Finding]]:
+    """Leave out each odd ROI with a finding, but refuse a CT whose contours show that it has lost slices at an end.
+
+    With `is_listed`, the CT has every slice that the structure set lists, so it takes two organs or targets to show
+    that. Otherwise any measured ROI does, except a couch that runs along the whole scan.
+    """
+    flat, findings = usable_on(matches, grid)
+    usable = {structure: matches[structure] for structure in flat}
+    # How far each reaches past the first and the last slice, in slices.
+    heights = {item: grid.to_index([contour[0] for contour in item.contours])[:, 2] for item in flat}
+    overhangs = {item: (-at.min(), at.max() - (grid.shape[0] - 1)) for item, at in heights.items()}
+    beyond = [item for item in flat if max(overhangs[item]) > END_SLICES]
+    others = [item for item in beyond if usable[item].role is Role.OTHER]
+    couches = [item for item in others if _is_prism(item.contours)]
+    if not is_listed:
+        is_body_cut = any(usable[item].role is Role.BODY for item in beyond)
+        couches = [item for item in couches if min(overhangs[item]) > -END_SLICES and not is_body_cut]
+    cut = [item for item in beyond if usable[item].is_measured and item not in couches]
+    known = [item for item in cut if item not in others]
+    if known[1:] or (cut and not is_listed):
+        raise InputError(f"{cut[0].name!r} is drawn beyond the planning CT's slices; send the series again.")
+    for item in couches:
+        usable[item] = replace(usable[item], role=Role.AID)
+        findings.append(Message.ROI_RIGID(name=item.name))
+    for item in cut:
+        del usable[item]
+        findings.append(Message.ROI_BEYOND_CT(name=item.name))
+    if not usable:
+        raise InputError(f"The plan has no structure that can be used. {findings[0].message}")
+    return usable, findings
+
+
+def _is_prism(contours: Sequence[Array]) -> bool:
+    """Tell whether a few outlines repeat on plane after plane, as those of a couch do and those of anatomy do not."""
+    outlines = {(*loop[:, :2].min(0).round(1), *loop[:, :2].max(0).round(1)) for loop in contours}
+    return len(outlines) <= len(contours) / 4
 
 
 def bare_plan(ct: CtSeries, protocol: Protocol, device: torch.device) -> PreparedPlan:

@@ -15,7 +15,8 @@ METAL_HU, LARGE_METAL_CC = 2200, 4.0
 
 
 def check_scan(plan: PreparedPlan, cbct: CtSeries, preprocessed: PreprocessedCbct) -> Iterator[Finding]:
-    """Yield the warnings about the site, the patient's position, compression, metal and missing slices."""
+    """Yield the warnings about the ROIs, the site, the patient's position, compression, metal and missing slices."""
+    yield from plan.findings
     if plan.protocol is UNKNOWN_SITE:
         yield Message.UNKNOWN_SITE()
     if cbct.position and plan.ct.position and cbct.position != plan.ct.position:

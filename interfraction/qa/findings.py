@@ -27,6 +27,7 @@ class Code(StrEnum):
     TRUNCATED = auto()
     NOT_CONTOURED = auto()
     UNKNOWN_SITE = auto()
+    UNUSUAL_ROI = auto()
     PATIENT_POSITION = auto()
     LOSSY = auto()
     METAL = auto()
@@ -116,6 +117,31 @@ class Message(Enum):
         Code.SHORT_SCAN, WARNING, "The slices are numbered from {first}, so some may be missing at one end."
     )
     SHORT_SCAN = Code.SHORT_SCAN, WARNING, "The scan is only {mm:.0f} mm long, so slices may be missing at one end."
+
+    # The ROIs of a structure set.
+    ROI_LEFT_OUT = Code.UNUSUAL_ROI, WARNING, "{cause} It is left out."
+    ROI_IN_OTHER_FRAME = (
+        Code.UNUSUAL_ROI, WARNING, "Structure {name!r} is not in the scan's frame of reference, and is left out."
+    )
+    ROI_BEYOND_CT = (
+        Code.UNUSUAL_ROI, WARNING, "Structure {name!r} is drawn beyond the planning CT's slices, and is left out."
+    )
+    ROI_RIGID = (
+        Code.UNUSUAL_ROI, NOTE,
+        "Structure {name!r} runs on beyond the planning CT's slices, as a couch does, and is carried rigidly.",
+    )
+    ROI_NAME_REPEATED = (
+        Code.UNUSUAL_ROI, WARNING,
+        "Several structures are named {name!r}. They are kept apart as {names}, and none is taken for an organ.",
+    )
+    CONTOURS_LEFT_OUT = (
+        Code.UNUSUAL_ROI, WARNING, "Structure {name!r} is read without {count} of its contours, of type {types}."
+    )
+    SLICES_ASSUMED = (
+        Code.UNUSUAL_ROI, WARNING,
+        "Structure {name!r} has unevenly spaced planes, and no other shows whether they skip a slice. "
+        "Check its volume on its scan, with `compare`.",
+    )
 
     # The registration.
     POOR_MATCH = (

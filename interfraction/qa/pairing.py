@@ -1,10 +1,26 @@
-"""Finding the same organ in two structure sets."""
+"""The structures that can be measured on a scan are picked here, and paired by organ."""
 
 from collections.abc import Iterable
 
 from interfraction.errors import InputError
+from interfraction.imaging.grid import Grid
+from interfraction.imaging.raster import heights_on
 from interfraction.imaging.structures import Structure
 from interfraction.protocols import Protocol, organ_names
+from interfraction.qa.findings import Finding, Message
+
+
+def usable_on(structures: Iterable[Structure], grid: Grid) -> tuple[list[Structure], list[Finding]]:
+    """Return the contoured structures that can be rasterised on a grid, and a finding for each of the others."""
+    usable, findings = [], []
+    for structure in (structure for structure in structures if structure.contours):
+        try:
+            heights_on(structure, grid)
+        except InputError as error:
+            findings.append(Message.ROI_LEFT_OUT(cause=error))
+        else:
+            usable.append(structure)
+    return usable, findings
 
 
 def by_name(structures: Iterable[Structure]) -> dict[str, Structure]:

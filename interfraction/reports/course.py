@@ -21,6 +21,7 @@ from interfraction.db.models import DEMO_PREFIX, Course, Result, Scan
 from interfraction.errors import InputError
 from interfraction.formats.layout import SIMULATED
 from interfraction.protocols import Protocol, Role
+from interfraction.qa.pairing import usable_on
 from interfraction.reports.dose import dvh_figure, explanation, goal_table
 from interfraction.reports.pdf import Document
 from interfraction.reports.pictures import printed, scan_picture
@@ -83,12 +84,14 @@ def _scan(document: Document, home: Home, result: Result, words: str) -> None:
     scan, truth = result.scan, result.scan.series.truth
     document.heading(f"{words}: {scan_label(scan).lower()}, {words_of(scan.series.acquired_at)}")
     hidden = {row.organ for row in result.changes if row.role in (Role.BODY, Role.AID)}
-    today = [item for item in structures_of(truth or result.automatic) if item.contours and item.name not in hidden]
+    cbct = archived_series(home, scan.series.digests).volume
+    today = [
+        item for item in usable_on(structures_of(truth or result.automatic), cbct.grid)[0] if item.name not in hidden
+    ]
     planned = structures_of(result.placed)
     colours = {item.name: item.colour for item in planned}
     today = [replace(item, colour=colours.get(item.name, item.colour)) for item in today]
     flagged = [item for row in needing_attention(result) for item in today if item.name == row.organ]
-    cbct = archived_series(home, scan.series.digests).volume
     through = np.concatenate((flagged or today)[0].contours).mean(0) if today else cbct.grid.centre_mm
     document.picture(scan_picture(cbct, today, planned, through))
     contours = f"contours approved by {truth.reviewed_by}" if truth else "unapproved automatic contours"

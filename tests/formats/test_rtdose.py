@@ -3,7 +3,20 @@ import pytest
 
 from interfraction.errors import InputError
 from interfraction.formats.dicom.rtdose import read_rtdose
-from tests.kit.objects import HEIGHTS, POSITIONS, Case, cbct_series, ct_series, dose_gy, item, rtdose, rtplan, rtstruct
+from interfraction.formats.folders import Folder
+from tests.kit.objects import (
+    HEIGHTS,
+    POSITIONS,
+    Case,
+    cbct_series,
+    ct_series,
+    dose_gy,
+    item,
+    rtdose,
+    rtplan,
+    rtstruct,
+    write,
+)
 from tests.kit.routes import through_every_route
 
 CT = ct_series(shape=(4, 4), heights=HEIGHTS[15:25])
@@ -74,3 +87,17 @@ def test_a_plan_has_its_whole_dose_or_says_why_not(clinic, objects, expected):
         assert expected in scan["plan_dose"]["problem"]
     else:
         assert scan["plan_dose"] == {"max_gy": pytest.approx(expected), "problem": None}
+
+
+@pytest.mark.parametrize("beams", [(1,), (1, 2)])
+@pytest.mark.parametrize("odd", [{}, {"NumberOfFrames": 1}, {"DoseGridScaling": 0}], ids=["grid", "plane", "unscaled"])
+def test_a_later_grid_of_zeros_for_every_beam_is_set_aside(clinic, tmp_path, beams, odd):
+    plan = rtplan(RS, beams=beams)
+    points = changed(rtdose(CT, plan, 0, "BEAM", 1), ContentDate="20260305", **odd)
+    (group,) = points.ReferencedRTPlanSequence[0].ReferencedFractionGroupSequence
+    group.ReferencedBeamSequence = [item(ReferencedBeamNumber=beam) for beam in beams]
+    doses = [rtdose(CT, plan, 1 / len(beams), "BEAM", beam) for beam in beams]
+    path = write([*CT, RS, plan, *doses, points, *cbct_series(CT, shape=(4, 4))], tmp_path / "in")
+    assert (clinic.take_files(path).refused, clinic.set_aside()) == ([], ["An RT Dose that is zero everywhere."])
+    folder, expected = Folder.read(path), {"max_gy": pytest.approx(HIGHEST_GY), "problem": None}
+    assert [clinic.status()[0]["plan_dose"], folder.plan_dose(folder.rtstruct(), ())] == [expected] * 2

@@ -20,6 +20,7 @@ from interfraction.clinic.review.in_force import (
     measure_in_force,
     rejected_organs,
     to_recall,
+    unusual_in_approved,
 )
 from interfraction.clinic.trends import days_of
 from interfraction.db import Session, course_rows
@@ -97,7 +98,8 @@ def _contour_facts(result: Result, days: Sequence[Day]) -> ContourFacts:
     approved = {row.organ for row in result.accuracies} | corrected_organs(result) | rejected
     trend = days[: max((k + 1 for k, day in enumerate(days) if day.result_id == result.id), default=0)]
     places = sorted({export.destination for export in to_recall(result.scan) if not export.destination.startswith("/")})
-    return ContourFacts(observed_in(result), measured, result.outline_mm, approved, rejected, trend, places)
+    observed = observed_in(result) + unusual_in_approved(result)
+    return ContourFacts(observed, measured, result.outline_mm, approved, rejected, trend, places)
 
 
 def _store(result: Result, found: Sequence[Finding]) -> None:

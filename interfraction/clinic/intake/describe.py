@@ -1,7 +1,7 @@
 """Reading from an object all that linking will need, so that linking opens no file."""
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
 from pydicom import Dataset
@@ -11,13 +11,14 @@ from interfraction.errors import InputError
 from interfraction.formats.dicom.files import parse, parsing, require_whole
 from interfraction.formats.dicom.header import Header, ObjectKind, read_header, referenced_uids, text
 from interfraction.formats.dicom.reg import read_reg
-from interfraction.formats.dicom.rtdose import has_grid, read_rtdose
+from interfraction.formats.dicom.rtdose import has_grid, is_blank, read_rtdose
 from interfraction.formats.dicom.rtplan import read_rtplan
 from interfraction.formats.dicom.rtrecord import read_record
 from interfraction.formats.dicom.rtstruct import RtStruct, read_rtstruct
 from interfraction.formats.dicom.slices import read_slice
 
 DETAILS_FORMAT = 2  # an RT object that was catalogued with fewer details is read again
+BLANK_DOSE = "An RT Dose that is zero everywhere."
 
 
 @dataclass
@@ -70,6 +71,7 @@ def _add_details(described: Described, header: Header, dataset: Dataset) -> None
                     series_uids=rtstruct.series_uids,
                     image_uids=rtstruct.image_uids,
                     is_ours=header.is_ours,
+                    findings=[astuple(finding) for finding in rtstruct.findings],
                 )
             else:
                 described.unused = "A structure set with no closed contours, such as a linac's isocentre markers."
@@ -80,12 +82,14 @@ def _add_details(described: Described, header: Header, dataset: Dataset) -> None
             details["plan"] = asdict(read_rtplan(dataset))
         case ObjectKind.DOSE if not has_grid(dataset):
             described.unused = "An RT Dose with no dose grid."
+        case ObjectKind.DOSE if is_blank(dataset):
+            described.unused = BLANK_DOSE
         case ObjectKind.DOSE:
             details["dose"] = asdict(dose := read_rtdose(dataset)[0])
             if dose.is_ours:
                 described.unused = "One of our own accumulated doses, which is never used as a plan's."
             elif not dose.max_gy > 0:
-                described.unused = "An RT Dose that is zero everywhere."
+                described.unused = BLANK_DOSE
         case ObjectKind.RECORD:
             if beams := read_record(dataset):
                 details["beams"] = [asdict(beam) for beam in beams]

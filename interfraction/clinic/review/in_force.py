@@ -1,7 +1,9 @@
 """The contours in force are the approved ones, and our own for any organ that the approved version lacks."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from interfraction.clinic.findings import findings_from
 from interfraction.clinic.review.accuracy import score_against
 from interfraction.db import Session
 from interfraction.db.audit import AuditAction, record
@@ -12,8 +14,9 @@ from interfraction.imaging.grid import Grid
 from interfraction.imaging.structures import ReviewMark, Structure
 from interfraction.protocols import Protocol
 from interfraction.protocols.matching import LONGEST_NAME
+from interfraction.qa.findings import Finding
 from interfraction.qa.metrics import compare, volume_and_centroid
-from interfraction.qa.pairing import by_organ
+from interfraction.qa.pairing import by_organ, usable_on
 
 FIGURES = "volume_cc", "shift_from_plan_mm", "dice_to_plan", "smbd_to_plan_mm", "hd95_to_plan_mm", "confidence"
 
@@ -31,7 +34,7 @@ def approved_contours(result: Result, protocols: Sequence[Protocol]) -> dict[str
         return {}
     ours = {row.organ.casefold(): row.organ for row in result.changes}
     try:
-        drawn = by_organ(structures_of(truth), protocols)
+        drawn = by_organ(usable_on(structures_of(truth), grid_of_series(result.scan.series))[0], protocols)
     except InputError as error:
         if truth.source:
             truth.source.set_aside = str(error)
@@ -40,6 +43,15 @@ def approved_contours(result: Result, protocols: Sequence[Protocol]) -> dict[str
         ours.get(name.casefold()) or ours.get(name[:LONGEST_NAME].strip().casefold()): s for name, s in drawn.items()
     }
     return {name: item for name, item in named.items() if name}
+
+
+def unusual_in_approved(result: Result) -> list[Finding]:
+    """Return a finding for each ROI of an approved version from another system that cannot be used as it is."""
+    if (truth := result.scan.series.truth) is None or truth.source is None:
+        return []
+    found = findings_from(truth.source.details.get("findings", ()))
+    found += usable_on(structures_of(truth), grid_of_series(result.scan.series))[1]
+    return [replace(finding, message=f"In the approved contours: {finding.message}") for finding in found]
 
 
 def rejected_organs(result: Result) -> set[str]:

@@ -7,7 +7,7 @@ from pydicom import Dataset
 
 from interfraction.errors import InputError
 from interfraction.formats.dicom.files import parsing
-from interfraction.formats.dicom.header import Identity, read_header, text, whole_number
+from interfraction.formats.dicom.header import Identity, read_header, real_number, text, whole_number
 from interfraction.formats.dicom.pixels import read_pixels
 from interfraction.formats.dicom.planes import Planes
 from interfraction.formats.dicom.series import evenly_spaced
@@ -47,6 +47,12 @@ def has_grid(dataset: Dataset) -> bool:
     """Tell whether an RT Dose has a dose grid, since one may hold only a DVH."""
     with parsing("The RT Dose"):
         return bool(dataset.get("PixelData"))
+
+
+def is_blank(dataset: Dataset) -> bool:
+    """Tell whether a dose grid is stored as zeros, however odd its geometry. Oncentra's dose points come with one."""
+    with parsing("The RT Dose"):
+        return real_number(dataset, "DoseGridScaling") == 0 or not dataset.PixelData.lstrip(b"\0")
 
 
 def read_rtdose(dataset: Dataset) -> tuple[RtDose, Volume]:
