@@ -51,7 +51,7 @@ class _Elasticity:
 
     def __init__(self, level: Level, stiffness: Tensor, parameters: Parameters) -> None:
         self._parameters, self._spacing_mm = parameters, level.control_mm
-        self._stiffness = stiffness = stiffness * level.voxel_mm / level.control_mm**2
+        self._stiffness = stiffness = stiffness * level.voxel_mm**3 / level.control_mm**4
         self._springs = [2 / torch.add(*_neighbours(1 / stiffness, axis)) for axis in AXES]
         usual = stiffness.median()
         self._scale = (usual / stiffness).sqrt_()

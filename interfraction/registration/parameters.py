@@ -25,7 +25,7 @@ class Parameters:
     margin_mm: float = 5.0  # kept from the skin and from the rim of the field of view
     reach_mm: float = 25.0  # of local means, and of the evidence for a deformation
     # The tissue.
-    bending: float = 0.1  # for each mm of a level's voxels, so that coarse levels are stiffer
+    bending: float = 0.4  # times the cube of a level's voxel size, so that coarse levels are stiffer
     sliding_strain: float = 0.35  # beyond which tissue yields
     least_jacobian: float = 0.5  # below which it stiffens, so that it does not fold
     bone_hu: float = 200.0

@@ -47,7 +47,7 @@ def uncertainty_of(registration: Registration, deformation: Deformation) -> Unce
     residuals = moving[EDGES] - fixed
     shared = dot(*(differences(edges).flatten(0, 1) for edges in (fixed, moving[EDGES]))) / (2 * level.voxel_mm) ** 2
     sums = level.lumped(torch.stack([dot(residuals, residuals), shared, torch.ones_like(weight)]).mul_(weight))
-    mismatch, structure = blur(sums[:2], grid, 0.8 * level.control_mm)
+    mismatch, structure = blur(sums[:2], grid, 1.6 * level.voxel_mm)
     least_structure = parameters.least_mismatch * (parameters.error_scale / parameters.coarsest_mm) ** 2
     variance = (mismatch + parameters.least_mismatch) / (structure.clamp_(min=0) + least_structure)
     for answer in registration.answers:
