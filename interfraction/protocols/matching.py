@@ -83,7 +83,7 @@ def match_structures(
 
 def protocol_of(site: str, protocols: Iterable[Protocol]) -> Protocol:
     """Return a site's protocol, or the stand-in for an unknown site."""
-    return next((protocol for protocol in protocols if protocol.site == site), UNKNOWN_SITE)
+    return next((protocol for protocol in protocols if protocol.site.casefold() == site.casefold()), UNKNOWN_SITE)
 
 
 def _recognise(names: Sequence[str], protocols: Iterable[Protocol]) -> Protocol:

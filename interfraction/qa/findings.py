@@ -23,6 +23,8 @@ class Code(StrEnum):
     VOLUME_LOSS = auto()
     SHIFT = auto()
     OUTLINE = auto()
+    LUNG_DENSITY = auto()
+    REGRESSION = auto()
     SYSTEMATIC_CHANGE = "lasting"
     TRUNCATED = auto()
     NOT_CONTOURED = auto()
@@ -109,6 +111,15 @@ class Message(Enum):
     )
 
     # The images.
+    LUNG_DENSER = (
+        Code.LUNG_DENSITY, WARNING,
+        "{cc:.0f} cc of the {side} lung has become solid, as in a collapse, an effusion or a consolidation.",
+    )
+    LUNG_LIGHTER = (
+        Code.LUNG_DENSITY, WARNING,
+        "{cc:.0f} cc of tissue in the {side} chest has given way to air, as when a collapsed lung opens again.",
+    )
+    REGRESSION = Code.REGRESSION, WARNING, "{organ} has regressed: {cc:.0f} cc of it is now aerated lung."
     UNKNOWN_SITE = Code.UNKNOWN_SITE, WARNING, "No protocol fits the plan's structures, so no action levels apply."
     PATIENT_POSITION = Code.PATIENT_POSITION, WARNING, "The patient lies {today}, and was planned {planned}."
     LOSSY = Code.LOSSY, WARNING, "The {image} has been through lossy compression."

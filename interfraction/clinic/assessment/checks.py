@@ -95,7 +95,7 @@ def judged_goals(dose: DoseFacts, protocol: Protocol, observed: Iterable[Finding
         return []
     goals = dose.own_goals or protocol.goals_for(dose.record.total)
     rows = [*goal_rows(dose.record, goals, protocol), *unjudged_rows(dose.record, goals, bool(dose.own_goals))]
-    if abs(dose.depth_mm or 0) >= protocol.depth_mm:
+    if abs(dose.depth_mm or 0) >= protocol.depth_mm or any(finding.code is Code.LUNG_DENSITY for finding in observed):
         return [withheld(row, GoalState.RECALCULATE) for row in rows]
     if any(finding.code in SYNTHETIC_CT_CODES for finding in observed):
         return [withheld(row, GoalState.NOT_CHECKED, "the synthetic CT failed its own check") for row in rows]
