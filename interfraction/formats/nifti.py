@@ -1,6 +1,7 @@
 """Volumes are read from NIfTI, NRRD and MHA files, and written as NIfTI."""
 
 import json
+import re
 from pathlib import Path
 
 import nibabel
@@ -41,10 +42,25 @@ def label_names(path: Path) -> dict[int, str]:
     """Read the labels' names from JSON that maps values to names or the reverse, bare or as nnU-Net's `labels`."""
     try:
         table = json.loads(path.read_bytes())
-        pairs = [(key, value) if key.isdigit() else (value, key) for key, value in table.get("labels", table).items()]
-        return {int(value): str(name) for value, name in pairs}
-    except (ValueError, TypeError, AttributeError) as error:
-        raise InputError(f"{path} is not JSON that gives each label one whole number and a name.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    except ValueError as error:
+        raise InputError(f"{path} is not valid JSON: {error}.") from error
+    if not (isinstance(table, dict) and isinstance(labels := table.get("labels", table), dict)):
+        raise InputError(f'{path} has no table of labels, such as {{"labels": {{"background": 0, "Bladder": 1}}}}.')
+    names: dict[int, str] = {}
+    for key, entry in labels.items():
+        value, name = (key, entry) if key.isdigit() else (entry, key)
+        given = f"{path} gives {name!r} the label {json.dumps(value)}"
+        if isinstance(value, list):
+            raise InputError(f"{given}, which is a region; give each structure one whole number.")
+        if not (whole := re.fullmatch(r"(\d{1,5})(?:\.0)?", str(value).strip())) or int(whole[1]) > 65535:
+            raise InputError(f"{given}, which is not a whole number from 0 to 65535.")
+        if not isinstance(name, str):
+            raise InputError(f"{given}; a label's name must be text.")
+        if (other := names.setdefault(int(whole[1]), name)) != name:
+            raise InputError(f"{given}, which {other!r} has too; give each structure its own.")
+    return names
 
 
 def write_nifti(volume: Volume, path: Path) -> None:
