@@ -49,6 +49,7 @@ class GoalRow:
     state: GoalState
     finding: Finding | None = None
     loss_percent: float | None = None
+    prescribed_gy: float | None = None  # if the goal is relative to it
 
 
 def value_of(metric: Metric, dvh: Dvh) -> float:
@@ -57,7 +58,9 @@ def value_of(metric: Metric, dvh: Dvh) -> float:
         return dvh.mean_gy
     if metric.kind == "V":
         return dvh.percent_at(metric.at) * (1 if metric.unit == "%" else dvh.volume_cc / 100)
-    return dvh.dose_to(metric.at) if metric.kind == "%" else dvh.dose_to_cc(metric.at)
+    if metric.is_hottest:
+        return dvh.dose_to_cc(metric.at)
+    return dvh.dose_to(100 if metric.kind == "min" else metric.at)
 
 
 def goal_rows(record: DoseRecord, goals: Sequence[Goal], protocol: Protocol) -> list[GoalRow]:
@@ -67,7 +70,7 @@ def goal_rows(record: DoseRecord, goals: Sequence[Goal], protocol: Protocol) -> 
         is_gut = name in protocol.organs and protocol.organs[name].is_gut
         own = [goal for goal in goals if goal.applies_to(name, organ.is_target)]
         rows += [_judged(name, organ, goal, record, is_gut) for goal in own]
-        if is_gut and not any(goal.metric.kind == "cc" for goal in own):
+        if is_gut and not any(goal.metric.is_hottest for goal in own):
             values, unset = _values(organ, NEAR_MAXIMUM, is_gut), None if own else Message.GOAL_UNSET(organs=name)
             rows.append(GoalRow(name, NEAR_MAXIMUM, None, *values, GoalState.NO_LIMIT, unset))
     return rows
@@ -79,8 +82,7 @@ def unjudged_rows(record: DoseRecord, goals: Sequence[Goal], each_named: bool) -
     for goal in goals:
         absent = [name for name in goal.organs if name.casefold() not in present]
         for name in absent if each_named else absent[: len(absent) == len(goal.organs)]:
-            gap = Message.GOAL_UNCHECKED(name, metric=goal.metric.name, cause="the plan has no such structure")
-            yield GoalRow(name, goal.metric, goal, None, None, None, None, None, GoalState.NOT_CHECKED, gap)
+            yield _unchecked(name, goal, "the plan has no such structure")
 
 
 def withheld(row: GoalRow, state: GoalState, cause: str | None = None) -> GoalRow:
@@ -96,28 +98,40 @@ def goal_findings(rows: Sequence[GoalRow]) -> Iterator[Finding]:
         yield Message.GOAL_UNSET(organs=", ".join(unlimited))
 
 
+def _unchecked(name: str, goal: Goal, cause: str) -> GoalRow:
+    gap = Message.GOAL_UNCHECKED(name, metric=goal.metric.name, cause=cause)
+    return GoalRow(name, goal.metric, goal, None, None, None, None, None, GoalState.NOT_CHECKED, gap)
+
+
 def _values(
-    organ: OrganDose, metric: Metric, is_gut: bool
+    organ: OrganDose, metric: Metric, is_gut: bool, per_gy: float = 1
 ) -> tuple[float, float | None, float | None, float | None, float | None]:
     """The visible part of a cut organ gives a lower bound for its hottest volumes, and says nothing of its whole."""
     today = organ.today if metric.is_absolute or not organ.truncated else None
-    day, so_far, end = (value_of(metric, dvh) if dvh else None for dvh in (today, organ.accumulated, organ.projected))
-    is_summed = is_gut and metric.kind == "cc" and metric.at <= HOT_CC[-1]
-    summed = float(np.interp(metric.at, HOT_CC, organ.summed_gy)) if is_summed and organ.summed_gy else None
-    return value_of(metric, organ.planned), day, so_far, end, summed
+    dvhs = today, organ.accumulated, organ.projected
+    day, so_far, end = (value_of(metric, dvh.times(per_gy)) if dvh else None for dvh in dvhs)
+    is_summed = is_gut and metric.is_hottest and metric.at <= HOT_CC[-1]
+    summed = per_gy * float(np.interp(metric.at, HOT_CC, organ.summed_gy)) if is_summed and organ.summed_gy else None
+    return value_of(metric, organ.planned.times(per_gy)), day, so_far, end, summed
 
 
 def _judged(name: str, organ: OrganDose, goal: Goal, record: DoseRecord, is_gut: bool) -> GoalRow:
     metric = goal.metric
-    planned, today, _, projected, summed = values = _values(organ, metric, is_gut)
+    prescribed_gy = record.prescribed_gy if metric.is_relative else None
+    if metric.is_relative and not prescribed_gy:
+        return _unchecked(name, goal, record.unprescribed)
+    per_gy = 100 / prescribed_gy if prescribed_gy else 1  # the goal's units of dose
+    planned, today, _, projected, summed = values = _values(organ, metric, is_gut, per_gy)
 
     def row(
         state: GoalState, message: Message | None = None, severity: Severity | None = None, **words: Any
     ) -> GoalRow:
         finding = message(name, severity, metric=metric.name, caveat=record.caveat, **words) if message else None
-        return GoalRow(name, metric, goal, *values, state, finding, words.get("loss"))
+        return GoalRow(name, metric, goal, *values, state, finding, words.get("loss"), prescribed_gy)
 
-    if organ.planned.outside_cc > 0.01 * organ.planned.volume_cc and (organ.is_target or goal.relation != "<="):
+    is_cut = organ.planned.outside_cc > 0.01 * organ.planned.volume_cc and (organ.is_target or not goal.is_upper_limit)
+    # One point beyond the dose grid, which counts as 0 Gy, would be the minimum.
+    if is_cut or (metric.kind == "min" and any(dvh and dvh.outside_cc for dvh in (organ.planned, organ.today))):
         return row(GoalState.UNKNOWN, Message.GOAL_OUTSIDE_GRID)
     if goal.relation == "within":
         if not planned > 0:
@@ -129,15 +143,16 @@ def _judged(name: str, organ: OrganDose, goal: Goal, record: DoseRecord, is_gut:
             severity = Severity.ACTION if loss >= goal.limits[1] else Severity.WARNING
             return row(GoalState.DOWN, Message.GOAL_LOSS, severity, loss=loss, when=when)
     else:
-        sign, (limit,) = 1 if goal.relation == "<=" else -1, goal.limits
+        sign, (limit,) = 1 if goal.is_upper_limit else -1, goal.limits
         seen = {"today": today, "by the end of the course": projected, "as the sum of daily values": summed}
-        missed = {when: value for when, value in seen.items() if value is not None and sign * value > sign * limit}
+        missed = {when: value for when, value in seen.items() if value is not None and goal.is_missed_by(value)}
         if missed:
             when, value = max(missed.items(), key=lambda pair: sign * pair[1])
-            words = {"value": value, "unit": metric.unit, "when": when, "limit": limit, "planned": planned}
+            unit = "% of the prescription" if prescribed_gy and metric.kind != "V" else metric.unit
+            words = {"value": value, "unit": unit, "when": when, "limit": limit, "planned": planned}
             if is_gut:
                 return row(GoalState.OVER_THE_LIMIT, Message.GOAL_MISSED, Severity.ACTION, **words)
-            if sign * planned > sign * limit and sign * value <= sign * planned * WORSE_THAN_PLAN**sign:
+            if goal.is_missed_by(planned) and sign * value <= sign * planned * WORSE_THAN_PLAN**sign:
                 return row(GoalState.MISSED_AS_PLANNED)
             if list(missed) == ["today"] and projected is not None:
                 return row(GoalState.MISSED_TODAY, Message.GOAL_MISSED, Severity.NOTE, **words)
@@ -147,7 +162,7 @@ def _judged(name: str, organ: OrganDose, goal: Goal, record: DoseRecord, is_gut:
     if today is None:
         cause = "the structure is cut by the field of view or has no contour"
         return row(GoalState.UNKNOWN_TODAY, Message.GOAL_UNCHECKED, cause=cause)
-    level_gy = metric.at if metric.kind == "V" else 0 if metric.kind == "mean" else goal.limits[0]
+    level_gy = (metric.at if metric.kind == "V" else 0 if metric.kind == "mean" else goal.limits[0]) / per_gy
     is_rim_cold = (
         organ.rim_gy is not None and organ.rim_gy < level_gy / 2
     )  # so what lies beyond cannot reach that level

@@ -37,6 +37,8 @@ class DoseRecord:
     scanned: int = 0  # those of them that went through a deformation; the rest are taken as planned
     remark: str = ""
     basis: str = ESTIMATE  # as the dose method describes itself
+    prescribed_gy: float | None = None  # of the whole course, which relative doses are percentages of
+    unprescribed: str = "the prescription has not been read yet"  # why there is none
 
     @property
     def caveat(self) -> str:

@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,20 @@ class Protocol:
         """Return the dose goals for a number of fractions, with the default coverage goal if they have none."""
         own = [goal for counts, goal in self.goals if counts is None or fractions in counts]
         return own if any(goal.relation == "within" for goal in own) else [parse_goal(DEFAULT), *own]
+
+    def standardised(self, goal: Goal, structures: Iterable[str] = ()) -> Goal:
+        """Return a goal with organs in place of their aliases, raising ValueError if a name is unknown.
+
+        A name among `structures` means that structure, even if it is also an alias.
+        """
+        from interfraction.protocols.matching import candidates  # which imports this module
+
+        known = {name.casefold() for name in (TARGET, *self.organs, *structures)}
+        others = [name for name in goal.organs if name.casefold() not in known]
+        organ_of = {name: organ for organ, names in candidates(self, others).items() for name in names}
+        if strays := [name for name in others if name not in organ_of]:
+            raise ValueError(f"{strays[0]!r} is no organ or target")
+        return replace(goal, organs=tuple(dict.fromkeys(organ_of.get(name, name) for name in goal.organs)))
 
     def levels_of(self, name: str, role: str) -> Organ:
         """Return the rules for a structure: the common ones of targets, or else those of its organ."""
@@ -111,14 +125,14 @@ def _read(path: Path) -> Protocol:
         if not table.get("recognised_by") or not set(table["recognised_by"]) <= set(organs):
             raise ValueError("recognised_by must name at least one of the protocol's organs, and nothing else")
         target = Organ(**_checked(table.pop("target", {}), _ORGAN_KEYS, "target."))
-        table["goals"] = tuple(_goals(table.get("goals", {}), organs))
-        return Protocol(path.stem, table.pop("label", path.stem), target=target, organs=organs, **table)
+        goals = table.pop("goals", {})
+        protocol = Protocol(path.stem, table.pop("label", path.stem), target=target, organs=organs, **table)
+        return replace(protocol, goals=tuple(_goals(goals, protocol)))
     except (OSError, ValueError) as error:
         raise SettingsError(f"{path}: {error}.") from error
 
 
-def _goals(table: dict[str, Any], organs: Iterable[str]) -> Iterator[tuple[range | None, Goal]]:
-    known = {name.casefold() for name in (TARGET, *organs)}
+def _goals(table: dict[str, Any], protocol: Protocol) -> Iterator[tuple[range | None, Goal]]:
     for key, lines in table.items():
         counts = re.fullmatch(r"any|([1-9]\d?)(?:-([1-9]\d?))?", key)
         span = range(int(counts[1]), int(counts[2] or counts[1]) + 1) if counts and counts[1] else None
@@ -126,10 +140,10 @@ def _goals(table: dict[str, Any], organs: Iterable[str]) -> Iterator[tuple[range
             raise ValueError(
                 f'goals.{key} must be a list of goals, under a number of fractions such as 5, "25-30" or any'
             )
-        for goal in map(parse_goal, lines):
-            if strays := [name for name in goal.organs if name.casefold() not in known]:
-                raise ValueError(f"goals.{key} names {strays[0]!r}, which is neither Target nor one of the organs")
-            yield span, goal
+        try:
+            yield from ((span, protocol.standardised(parse_goal(line))) for line in lines)
+        except ValueError as error:
+            raise ValueError(f"in goals.{key}, {error}") from error
 
 
 def _checked(table: Any, rules: dict[str, Rule], prefix: str) -> dict[str, Any]:

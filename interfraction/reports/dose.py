@@ -28,7 +28,8 @@ def goal_table(rows: Sequence[GoalRow]) -> Table:
             return f"{row.metric.name} (Gy)"
         if row.goal.relation == "within":
             return f"{row.metric.name} (Gy), down less than {row.goal.limits[0]:g}%"
-        return f"{row.metric.name} {row.goal.demand}".replace("<=", "≤").replace(">=", "≥")
+        basis = f" (prescribed {row.prescribed_gy:g} Gy)" if row.prescribed_gy else ""
+        return f"{row.metric.name} {row.goal.demand}{basis}".replace("<=", "≤").replace(">=", "≥")
 
     def state(row: GoalRow) -> str:
         sign = "✓" if row.state is GoalState.MET else SIGNS.get(row.finding.severity if row.finding else 0, "○")

@@ -17,6 +17,7 @@ from interfraction.clinic.worklist import Priority, View, worklist
 from interfraction.db.models import Choice
 from interfraction.errors import InputError, PeerError
 from interfraction.formats.dicom.files import read_file
+from interfraction.formats.dicom.writing import item
 from interfraction.qa.findings import Message
 from tests.kit import objects
 from tests.kit.clinic import Clinic
@@ -43,7 +44,7 @@ def reviewed(patient, slices, drawn):
 
 def to_review(clinic, day=None):
     with clinic.database.read() as session:
-        return [item.priority for item in worklist(session, View.OPEN, day=day) if item.scan]
+        return [row.priority for row in worklist(session, View.OPEN, day=day) if row.scan]
 
 
 def states(patient, scan):
@@ -183,6 +184,53 @@ def test_a_goal_on_a_structure_that_the_plan_lacks_is_a_gap(clinic):
     give_goals(clinic, scan, "Femur_Head_L: V50Gy <= 5%")
     (scan,) = patient.work()
     assert [(gap["code"], gap["organ"]) for gap in scan["unchecked"]] == [("goal_unchecked", "Femur_Head_L")]
+
+
+def test_a_goal_under_an_alias_is_judged_on_its_organ_or_is_a_gap(clinic):
+    patient, scan = started(clinic, {"Prostate": ball(), "Bladder": PELVIS["Bladder"]})
+    give_goals(clinic, scan, "vescica: Max < 7000 cGy\nRetto: V60 < 3%")
+    rows = patient.judged(patient.work()[0])[1]
+    assert [(row.organ, row.state) for row in rows] == [("Bladder", "Met"), ("Rectum", "Not checked")]
+    assert rows[0].planned == pytest.approx(60 * (1 + 0.002 * (10 + 22)), abs=0.3)
+
+
+def prescribed(patient, *doses_gy, fractions=20, gy=60):
+    """Return a plan that states some prescriptions, and whose beam doses add up to 2% more than its dose."""
+    targets = [item(DoseReferenceType="TARGET", TargetPrescriptionDose=each) for each in doses_gy]
+    plan = patient.prescribe(fractions, gy, DoseReferenceSequence=targets)
+    for beam in plan.rtplan.FractionGroupSequence[0].ReferencedBeamSequence:
+        beam.BeamDose = round(0.51 * gy / fractions, 3)
+    return plan
+
+
+@pytest.mark.parametrize(
+    ("doses_gy", "cause"),
+    [
+        ((50, 50), None),
+        ((), "no RT Plan states a prescription"),
+        ((48, 60), "prescribes 48 Gy and 60 Gy"),
+        ((3,), "does not fit the prescription of 3 Gy"),
+    ],
+)
+def test_a_relative_goal_is_judged_only_against_one_stated_prescription(clinic, doses_gy, cause):
+    patient = Patient(clinic)
+    (scan,) = patient.treat(patient.plan_objects, prescribed(patient, *doses_gy).objects, patient.scan(1))
+    give_goals(clinic, scan, "Target: Mean >= 95%")
+    (row,) = patient.judged(patient.work()[0])[1]
+    if cause:
+        assert row.state == "Not checked" and cause in row.finding.message
+    else:
+        assert (row.state, row.today, row.accumulated) == ("Met", *(pytest.approx(n, rel=0.003) for n in (120, 6)))
+
+
+def test_a_relative_goal_is_not_checked_on_a_sum_of_plans(clinic):
+    patient = Patient(clinic, protocol=PROTOCOL.replace("D95% within 3% 5%", "V95% >= 98%"))
+    first, boost = prescribed(patient, 6, fractions=2, gy=6), prescribed(patient, 9, fractions=3, gy=9)
+    (scan,) = patient.treat(patient.plan_objects, first.objects, patient.scan(1, names=first), first.records(1, 1))
+    assert states(patient, scan) == {"Met"}
+    scans = patient.treat(boost.objects, first.records(2, 2), patient.scan(3, names=boost), boost.records(3, 1))
+    row = patient.judged(scans[-1])[1][-1]
+    assert row.state == "Not checked" and "not the fractions of one RT Plan" in row.finding.message
 
 
 def test_a_goal_on_a_target_that_a_replan_renamed_is_a_gap(clinic):

@@ -54,7 +54,7 @@ def update_course(session: Session, home: Home, course: Course, evidence: Eviden
         if uid in evidence.rtplans and (count := evidence.rtplans[uid].fraction_count)
         if (digests := dose_of(plan, uid)["digests"])
     }
-    schedule_doses(course, scans, treatments, sources, home.settings.dose_engine)
+    schedule_doses(course, scans, treatments, sources, home.settings.dose_engine, protocol)
 
     delivered = {uid for treatment in treatments for uid in treatment.rtplans}
     unused = [evidence.rtplans[uid] for uid in sorted(sources.keys() - delivered)]

@@ -6,7 +6,7 @@ from interfraction.db.audit import AuditAction, record
 from interfraction.db.models import Course
 from interfraction.errors import InputError
 from interfraction.protocols import Protocol
-from interfraction.protocols.goals import TARGET, parse_goal
+from interfraction.protocols.goals import parse_goal
 
 MOST_GOALS = 100
 
@@ -26,9 +26,9 @@ def set_goals(
             raise InputError("The goals have changed since you opened them, so nothing was saved.")
         results = [scan.result for fraction in course.fractions for scan in fraction.scans if scan.result]
         measured = {row.organ for result in results for row in result.measured}
-        known = {name.casefold() for name in (TARGET, *protocol.organs, *measured)}
-        if strays := [name for goal in goals for name in goal.organs if name.casefold() not in known]:
-            raise InputError(f"{strays[0]!r} is no organ or target of this course. A PTV does not follow the anatomy.")
-        course.goals = [str(goal) for goal in goals] or None
+        try:
+            course.goals = [str(protocol.standardised(goal, measured)) for goal in goals] or None
+        except ValueError as error:
+            raise InputError(f"{error} of this course. A PTV does not follow the anatomy.") from error
         record(session, by, AuditAction.SET_GOALS, course.patient, "\n".join(course.goals or ["The protocol's"]))
         update_course(session, database.home, course)

@@ -3,13 +3,16 @@
 from functools import lru_cache
 from typing import Any
 
+from pydicom import Dataset
+
 from interfraction.clinic.images import plan_dose
 from interfraction.clinic.linking.evidence import Evidence, identity_of
 from interfraction.clinic.linking.plans import rtplans_on
-from interfraction.db.models import Plan
+from interfraction.db.models import DailyDose, Plan
 from interfraction.errors import InputError, Remedy
 from interfraction.formats.dicom.plan_dose import choose_doses, require_prescription
-from interfraction.formats.dicom.rtplan import RtPlan
+from interfraction.formats.dicom.rtplan import RtPlan, read_rtplan
+from interfraction.formats.dicom.writing import item
 from interfraction.settings import Home
 
 
@@ -17,7 +20,7 @@ def dose_of_plan(home: Home, plan: Plan, rtplan_uid: str | None, evidence: Evide
     """Return the digests of the RT Doses that add up to an RT Plan's dose and of that plan, or why there are none."""
     own = rtplans_on(plan.structure_set, evidence)
     rtplan = evidence.rtplans.get(rtplan_uid, RtPlan(rtplan_uid)) if rtplan_uid else None
-    rtplans = [evidence.rtplan_digests[item.uid] for item in ([rtplan] if rtplan in own and rtplan else own)]
+    rtplans = [evidence.rtplan_digests[each.uid] for each in ([rtplan] if rtplan in own and rtplan else own)]
     try:
         if rtplan is None and own and any(not dose.is_ours for dose in evidence.doses):
             cause = "Several RT Plans fit, and neither the scan nor a treatment record names one."
@@ -38,6 +41,24 @@ def dose_of_plan(home: Home, plan: Plan, rtplan_uid: str | None, evidence: Evide
         problem = f"The RT Dose cannot be read: {error.strerror}."
         return {"digests": [], "max_gy": None, "problem": problem, "rtplans": rtplans}
     return {"digests": digests, "max_gy": max_gy, "problem": None, "rtplans": rtplans}
+
+
+def prescription_of(rtplan: Dataset | None, dose: DailyDose, max_gy: float) -> float:
+    """Return the one prescription that a day's whole-course doses can be compared with, or refuse with the cause."""
+    counts = [source["fractions"] for source in dose.schedule["sources"].values()] if dose.schedule else [dose.total]
+    if counts != [dose.total]:
+        raise InputError("the course is not the fractions of one RT Plan, and so has no one prescription")
+    # The beam doses are left out: they are for a point, which need not get the prescription.
+    stated = read_rtplan(item(DoseReferenceSequence=rtplan.get("DoseReferenceSequence") if rtplan else None))
+    if not stated.prescribed_gy:
+        raise InputError("no RT Plan states a prescription for a target")
+    if stated.prescribed_gy[1:]:
+        raise InputError(f"the RT Plan prescribes {' and '.join(f'{gy:g} Gy' for gy in stated.prescribed_gy)}")
+    try:
+        require_prescription(max_gy, stated)
+    except InputError as error:
+        raise InputError(f"the RT Dose does not fit the prescription of {stated.prescribed_gy[0]:g} Gy") from error
+    return stated.prescribed_gy[0]
 
 
 @lru_cache(maxsize=256)

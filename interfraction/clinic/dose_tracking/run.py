@@ -13,6 +13,7 @@ import torch
 from interfraction.clinic.assessment.updating import update_course
 from interfraction.clinic.contouring.claims import PlanInputs
 from interfraction.clinic.contouring.plans import prepared_plan
+from interfraction.clinic.dose_tracking.planned import prescription_of
 from interfraction.clinic.findings import has_finding
 from interfraction.clinic.images import match_of, plan_dose, synthetic_ct
 from interfraction.clinic.lookup import protocol_for_course
@@ -165,6 +166,10 @@ def _calculate(
         about["remark"] = "Nothing is accumulated: no one RT Plan gives the number of fractions."
     else:
         about["remark"] = "Nothing is accumulated: the course shows no treatment with this scan."
+    try:
+        about |= {"prescribed_gy": prescription_of(rtplan, dose, scan.plan_dose["max_gy"]), "unprescribed": ""}
+    except InputError as error:
+        about["unprescribed"] = error.reason
     record = dosing.dose_record(
         planned, day, gy, course, [name for name, organ in protocol.organs.items() if organ.is_gut]
     )

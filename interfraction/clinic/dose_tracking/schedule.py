@@ -9,10 +9,11 @@ from itertools import takewhile
 from typing import Any
 
 from interfraction.clinic.course import Treatment, shares_given
+from interfraction.clinic.dose_tracking.goals import goals_of
 from interfraction.db import JobKind
 from interfraction.db.models import Course, DailyDose, Job, Scan, State
 from interfraction.pipeline.accumulating import Schedule
-from interfraction.protocols import Role
+from interfraction.protocols import Protocol, Role
 from interfraction.protocols.goals import parse_goal
 from interfraction.settings import DEFAULT_DOSE_ENGINE
 
@@ -25,6 +26,7 @@ def schedule_doses(
     treatments: Sequence[Treatment],
     sources: Mapping[str, PlanSource],
     engine: str,
+    protocol: Protocol,
 ) -> None:
     """Give each result a key of all that its dose depends on, and queue the course if any key is new."""
     chain = "" if engine == DEFAULT_DOSE_ENGINE else engine  # every key builds on it
@@ -49,6 +51,8 @@ def schedule_doses(
             row.organ for row in result.changes if row.role == Role.OTHER and row.organ.casefold() in in_goals
         )
         parts += [dose.delivered, dose.total, named, chain]
+        # A stored record may lack the prescription, which only a relative goal needs.
+        parts += ["prescription"] * any(goal.metric.is_relative for goal in goals_of(course, protocol, dose.total))
         # Whole fractions of one plan, on our own contours, are still summed as release 0.4.0 summed and keyed them.
         is_redrawn = any(row.automatic for row in result.changes) or (
             truth and len(result.accuracies) < len(result.measured)
