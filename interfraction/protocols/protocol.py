@@ -4,6 +4,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -111,11 +112,30 @@ _PROTOCOL_KEYS: dict[str, Rule] = {
 
 def load_protocols(folder: Path | None = None) -> dict[str, Protocol]:
     """Return the built-in protocols by site. A file in `folder` adds a site, or replaces one of the same name."""
-    paths = [path for place in (Path(__file__).parent, folder) if place for path in sorted(place.glob("[!.]*.toml"))]
-    return {path.stem: _read(path) for path in paths}
+    built_in = _files(Path(__file__).parent)
+    paths = built_in | (_files(folder) if folder else {})
+    protocols = {path: _read(path, key if key in built_in else path.stem) for key, path in paths.items()}
+    for (first, one), (second, other) in combinations(protocols.items(), 2):
+        if one.organs.keys() == other.organs.keys() and set(one.recognised_by) == set(other.recognised_by):
+            raise SettingsError(
+                f"{second} has the same organs and recognised_by as {first.name}, so no plan could choose between "
+                f"them; remove it, or name it {first.name} to replace that site."
+            )
+    return {protocol.site: protocol for protocol in protocols.values()}
 
 
-def _read(path: Path) -> Protocol:
+def _files(folder: Path) -> dict[str, Path]:
+    """Return a folder's protocol files by their names in lower case, as Windows and macOS tell them apart."""
+    files: dict[str, Path] = {}
+    for path in sorted(folder.glob("[!.]*")):
+        if path.name.casefold().endswith(".toml.txt"):
+            raise SettingsError(f"{path} is not read as a protocol; rename it {path.stem}, or remove it.")
+        if path.suffix.casefold() == ".toml" and (first := files.setdefault(path.stem.casefold(), path)) != path:
+            raise SettingsError(f"{path} and {first.name} are for the same site; remove one.")
+    return files
+
+
+def _read(path: Path, site: str) -> Protocol:
     try:
         table = _checked(tomllib.loads(path.read_text("utf-8-sig")), _PROTOCOL_KEYS, "")
         organs = {
@@ -126,8 +146,12 @@ def _read(path: Path) -> Protocol:
             raise ValueError("recognised_by must name at least one of the protocol's organs, and nothing else")
         target = Organ(**_checked(table.pop("target", {}), _ORGAN_KEYS, "target."))
         goals = table.pop("goals", {})
-        protocol = Protocol(path.stem, table.pop("label", path.stem), target=target, organs=organs, **table)
+        protocol = Protocol(site, table.pop("label", path.stem), target=target, organs=organs, **table)
         return replace(protocol, goals=tuple(_goals(goals, protocol)))
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}.") from error
     except (OSError, ValueError) as error:
         raise SettingsError(f"{path}: {error}.") from error
 
