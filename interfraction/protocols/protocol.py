@@ -3,7 +3,8 @@
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,20 @@ class Protocol:
         own = [goal for counts, goal in self.goals if counts is None or fractions in counts]
         return own if any(goal.relation == "within" for goal in own) else [parse_goal(DEFAULT), *own]
 
+    def standardised(self, goal: Goal, structures: Iterable[str] = ()) -> Goal:
+        """Return a goal with organs in place of their aliases, raising ValueError if a name is unknown.
+
+        A name among `structures` means that structure, even if it is also an alias.
+        """
+        from interfraction.protocols.matching import candidates  # which imports this module
+
+        known = {name.casefold() for name in (TARGET, *self.organs, *structures)}
+        others = [name for name in goal.organs if name.casefold() not in known]
+        organ_of = {name: organ for organ, names in candidates(self, others).items() for name in names}
+        if strays := [name for name in others if name not in organ_of]:
+            raise ValueError(f"{strays[0]!r} is no organ or target")
+        return replace(goal, organs=tuple(dict.fromkeys(organ_of.get(name, name) for name in goal.organs)))
+
     def levels_of(self, name: str, role: str) -> Organ:
         """Return the rules for a structure: the common ones of targets, or else those of its organ."""
         return self.target if role == "target" else self.organs.get(name, Organ())
@@ -97,11 +112,30 @@ _PROTOCOL_KEYS: dict[str, Rule] = {
 
 def load_protocols(folder: Path | None = None) -> dict[str, Protocol]:
     """Return the built-in protocols by site. A file in `folder` adds a site, or replaces one of the same name."""
-    paths = [path for place in (Path(__file__).parent, folder) if place for path in sorted(place.glob("[!.]*.toml"))]
-    return {path.stem: _read(path) for path in paths}
+    built_in = _files(Path(__file__).parent)
+    paths = built_in | (_files(folder) if folder else {})
+    protocols = {path: _read(path, key if key in built_in else path.stem) for key, path in paths.items()}
+    for (first, one), (second, other) in combinations(protocols.items(), 2):
+        if one.organs.keys() == other.organs.keys() and set(one.recognised_by) == set(other.recognised_by):
+            raise SettingsError(
+                f"{second} has the same organs and recognised_by as {first.name}, so no plan could choose between "
+                f"them; remove it, or name it {first.name} to replace that site."
+            )
+    return {protocol.site: protocol for protocol in protocols.values()}
 
 
-def _read(path: Path) -> Protocol:
+def _files(folder: Path) -> dict[str, Path]:
+    """Return a folder's protocol files by their names in lower case, as Windows and macOS tell them apart."""
+    files: dict[str, Path] = {}
+    for path in sorted(folder.glob("[!.]*")):
+        if path.name.casefold().endswith(".toml.txt"):
+            raise SettingsError(f"{path} is not read as a protocol; rename it {path.stem}, or remove it.")
+        if path.suffix.casefold() == ".toml" and (first := files.setdefault(path.stem.casefold(), path)) != path:
+            raise SettingsError(f"{path} and {first.name} are for the same site; remove one.")
+    return files
+
+
+def _read(path: Path, site: str) -> Protocol:
     try:
         table = _checked(tomllib.loads(path.read_text("utf-8-sig")), _PROTOCOL_KEYS, "")
         organs = {
@@ -111,14 +145,18 @@ def _read(path: Path) -> Protocol:
         if not table.get("recognised_by") or not set(table["recognised_by"]) <= set(organs):
             raise ValueError("recognised_by must name at least one of the protocol's organs, and nothing else")
         target = Organ(**_checked(table.pop("target", {}), _ORGAN_KEYS, "target."))
-        table["goals"] = tuple(_goals(table.get("goals", {}), organs))
-        return Protocol(path.stem, table.pop("label", path.stem), target=target, organs=organs, **table)
+        goals = table.pop("goals", {})
+        protocol = Protocol(site, table.pop("label", path.stem), target=target, organs=organs, **table)
+        return replace(protocol, goals=tuple(_goals(goals, protocol)))
+    except UnicodeDecodeError as error:
+        raise SettingsError(f"{path} is not UTF-8 text; save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}.") from error
     except (OSError, ValueError) as error:
         raise SettingsError(f"{path}: {error}.") from error
 
 
-def _goals(table: dict[str, Any], organs: Iterable[str]) -> Iterator[tuple[range | None, Goal]]:
-    known = {name.casefold() for name in (TARGET, *organs)}
+def _goals(table: dict[str, Any], protocol: Protocol) -> Iterator[tuple[range | None, Goal]]:
     for key, lines in table.items():
         counts = re.fullmatch(r"any|([1-9]\d?)(?:-([1-9]\d?))?", key)
         span = range(int(counts[1]), int(counts[2] or counts[1]) + 1) if counts and counts[1] else None
@@ -126,10 +164,10 @@ def _goals(table: dict[str, Any], organs: Iterable[str]) -> Iterator[tuple[range
             raise ValueError(
                 f'goals.{key} must be a list of goals, under a number of fractions such as 5, "25-30" or any'
             )
-        for goal in map(parse_goal, lines):
-            if strays := [name for name in goal.organs if name.casefold() not in known]:
-                raise ValueError(f"goals.{key} names {strays[0]!r}, which is neither Target nor one of the organs")
-            yield span, goal
+        try:
+            yield from ((span, protocol.standardised(parse_goal(line))) for line in lines)
+        except ValueError as error:
+            raise ValueError(f"in goals.{key}, {error}") from error
 
 
 def _checked(table: Any, rules: dict[str, Rule], prefix: str) -> dict[str, Any]:
