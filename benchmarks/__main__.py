@@ -31,17 +31,13 @@ def command(*words):
 def time_couch(options, days):
     reference = {name: day for name in ("pancreas/fx1", *PELVIC_DAYS) if (day := unpacked(name))}
     days, device = days | reference, pick_device(options.device)
-    bundles = {day: options.work / "models" / day.parent.name for day in days.values()}
-    for day, bundle in bundles.items():
-        if not bundle.exists():
-            command("personalise", day.parent / "plan", "--minutes", options.minutes, "--out", bundle)
     print(f"On {device.type}. Seconds: engine; last slice to contours; to dose; worker's peak GB; the peers.")
     with tempfile.TemporaryDirectory() as home:
         service = Service(Path(home), f'device = "{device.type}"', learning='retrain = "never"')
         try:
             for name, day in days.items():
-                engine = couch.engine_seconds(day, bundles[day], device, options.repeats)
-                runs = [couch.through_the_service(service, day, bundles[day]) for _ in range(options.repeats)]
+                engine = couch.engine_seconds(day, device, options.repeats)
+                runs = [couch.through_the_service(service, day) for _ in range(options.repeats)]
                 contours, whole, peak = (median(run[k] for run in runs) for k in range(3))
                 print(f"{name}: {engine:.2f}; {contours:.2f}; {whole:.2f}; {peak:.2f} GB", flush=True)
                 if options.peers and (FOLDER / "tools").exists() and name in (*reference, "usual"):
@@ -112,13 +108,13 @@ def time_endurance(options, days):
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="keeps the patients and models")
+    parser.add_argument("--work", type=Path, default=Path("build/benchmarks"), help="keeps the generated patients")
     parser.add_argument("--device", default="auto")
     parser.add_argument("--peers", nargs="*", default=["elastix", "plastimatch"])
     parser.add_argument(
         "--size", choices=["phantom", *patients.SIZES], default="small", help="of the scans for endurance"
     )
-    for name, default in (("seed", 901), ("repeats", 3), ("minutes", 9), ("fractions", 200)):
+    for name, default in (("seed", 901), ("repeats", 3), ("fractions", 200)):
         parser.add_argument(f"--{name}", type=int, default=default)
     options = parser.parse_args()
     folder = options.work / f"generated-{options.seed}"

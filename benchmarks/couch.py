@@ -1,6 +1,5 @@
 """What the patient on the couch waits for: the engine alone, and the whole service from the last slice sent."""
 
-import shutil
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -12,25 +11,21 @@ import torch
 
 from benchmarks.endurance import phantom
 from interfraction.clinic.erase import erase_patient
-from interfraction.db.models import PatientModel, State
 from interfraction.formats.folders import Folder
 from interfraction.pipeline import stages
-from interfraction.pipeline.engines import engine_of
 from interfraction.pipeline.plan import prepare_plan
 from interfraction.protocols import load_protocols
-from tests.kit.objects import Case
 from tests.kit.programs import eventually, run
-from tests.kit.stand_ins import patient_bundle
 
 
-def engine_seconds(day, bundle, device, repeats):
-    """From a loaded scan to contours and their measures, with the plan prepared and the personal model loaded."""
+def engine_seconds(day, device, repeats):
+    """From a loaded scan to contours and their measures, with the plan prepared."""
     planned, scanned = Folder.read(day.parent / "plan"), Folder.read(day / "cbct")
     plan = prepare_plan(planned.series(), planned.rtstruct(), load_protocols().values(), device).warmed()
-    engine, cbct, regs, seconds = engine_of("deformable", [bundle], device), scanned.series(), scanned.regs(), []
+    cbct, regs, seconds = scanned.series(), scanned.regs(), []
     for _ in range(repeats + 1):
         started = time.perf_counter()
-        stages.contour(stages.align(plan, cbct, regs, engine=engine))
+        stages.contour(stages.align(plan, cbct, regs))
         if device.type == "cuda":
             torch.cuda.synchronize()
         seconds.append(time.perf_counter() - started)
@@ -56,15 +51,11 @@ def send(service, folder):
     run("storescu", "-R", "--max-pdu", 131072, "--max-send-pdu", 131072, "+sd", "127.0.0.1", service.port, folder)
 
 
-def through_the_service(service, day, bundle):
+def through_the_service(service, day):
     """Seconds from the sender's exit to stored contours, and about when all was done; the worker's peak; the scan."""
     for patient_id in {scan["patient_id"] for scan in service.status()}:
         erase_patient(service.database, patient_id, "benchmark")
     service.take_files(day.parent / "plan")
-    with service.database.write() as session:  # the bundle stands in for the model that the trainer would make
-        model = session.first(PatientModel)
-        shutil.copytree(bundle, service.home.patient_models / model.folder)
-        model.state, model.label, model.job = State.DONE, "personal", None
     time.sleep(5)  # a plan comes days before its first scan
     with peak_memory(service.parts()["worker"]) as peak:
         send(service, day / "cbct")
@@ -74,10 +65,8 @@ def through_the_service(service, day, bundle):
             return [scan for scan in service.status() if scan["state"] == "done" and not scan["dose"]["is_owed"]]
 
         (scan,) = eventually(finished, 600)
-    assert "personal" in scan["engine"]
     return datetime.fromisoformat(scan["contoured_at"]).timestamp() - sent, time.time() - sent, peak[0], scan
 
 
 def trial(folder):
-    day = phantom(folder / "course", case := Case())
-    engine_seconds(day, patient_bundle(folder / "bundle", case.ct, case.rs), torch.device("cpu"), repeats=1)
+    engine_seconds(phantom(folder / "course"), torch.device("cpu"), repeats=1)

@@ -108,7 +108,13 @@ class Pair:
             scores = {"dice": 2 * np.count_nonzero(found & truth) / (np.count_nonzero(found) + np.count_nonzero(truth))}
             scores |= reference_tool("score").agreement(found, truth, tuple(grid.spacing_mm)) if with_surface else {}
             said = {"uncertainty_mm": rating.uncertainty_mm, "confidence": rating.iou} if rating else {}
-            yield {"pair": self.name, "organ": name, **scores, **said, "flagged": bool(doubts)}
+            yield {
+                "pair": self.name,
+                "organ": name,
+                **scores,
+                **said,
+                "flagged": any(item.code == "doubtful_contour" for item in doubts),
+            }
 
     def landmark_errors_mm(self, deformation):
         scan_mm, plan_mm = (np.array(self.rules["landmarks"][key]) for key in ("scan_mm", "plan_mm"))

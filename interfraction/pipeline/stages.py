@@ -12,7 +12,7 @@ from interfraction.formats.dicom.series import CtSeries
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.device import side_by_side
 from interfraction.imaging.field_of_view import find_field_of_view
-from interfraction.imaging.grid import Array, Volume
+from interfraction.imaging.grid import Array, Volume, transform_points
 from interfraction.imaging.resample import blur
 from interfraction.imaging.structures import Structure
 from interfraction.pipeline.contour_engine import RegistrationInputs, contour_engine
@@ -23,6 +23,7 @@ from interfraction.pipeline.plan import PreparedPlan
 from interfraction.pipeline.scan_checks import check_scan
 from interfraction.pipeline.synthetic import Synthetic, by_cyclegan, by_plan
 from interfraction.protocols import Matched, Organ, Protocol, Role
+from interfraction.protocols.names import is_gross_tumour
 from interfraction.qa.action_levels import Measured, check_levels, check_outline
 from interfraction.qa.findings import Finding, Message
 from interfraction.qa.metrics import compare, volume_and_centroid
@@ -126,11 +127,12 @@ def synthesise(aligned: Aligned) -> Synthetic:
 
 def contour(aligned: Aligned, synthetic: Synthetic | None = None) -> Contoured:
     """Propagate each planning structure to the scan, or take a segmenter's contour of it, and measure its change."""
-    plan, cbct, segmenter = aligned.plan, aligned.cbct, aligned.engine.segmenter
+    plan, cbct, changes, segmenter = aligned.plan, aligned.cbct, aligned.changes, aligned.engine.segmenter
     grid, where = cbct.volume.grid, (aligned.preprocessed.field_of_view, cbct.planes_mm)
     rigid = aligned.deformation.rigid_part
     findings = [*judge(aligned.quality), *aligned.match.findings, *check_scan(plan, cbct, aligned.preprocessed)]
     findings += aligned.uncertainty.findings() if aligned.uncertainty else []
+    findings += changes.lungs.findings(_midline_mm(aligned)) if changes.lungs else []
     if segmenter:
         drawn = draw(segmenter, plan.protocol, _network_input(segmenter, cbct, synthetic), *where)
     else:
@@ -218,14 +220,24 @@ def propagate_and_rate(aligned: Aligned, matched: Matched) -> tuple[Propagated, 
 
     if matched.role is Role.AID:
         return rigidly(), None, []
-    change = (aligned.changes.outline_change, aligned.changes.grid) if matched.role is Role.BODY else None
+    changes, found = aligned.changes, list[Finding]()
+    change = (changes.outline_change, changes.grid) if matched.role is Role.BODY else None
+    if changes.lungs and matched.role is Role.TARGET and is_gross_tumour(matched.planned_name, shape.structure.kind):
+        tumour = deformation.warp(shape.occupancy, shape.grid, changes.grid, 0)
+        if regression := changes.lungs.regression(tumour):
+            change, found = (regression[0], changes.grid), [Message.REGRESSION(name, cc=regression[1])]
     today, rating = propagate(shape, deformation, *where, clip=matched.is_measured, change=change), None
     if aligned.uncertainty and matched.is_measured:
         rating = rate(today.structure, shape, deformation, aligned.uncertainty)
-    if rating and not rating.is_supported and name not in aligned.overruled:
+    if rating and not rating.is_supported and name not in aligned.overruled and not found:
         return rigidly(), rating, [Message.NOT_DEFORMED(name, mm=rating.uncertainty_mm)]
     # A structure that no protocol knows may be a thin ring, whose overlap is low however well it is placed.
-    return today, rating, rating.doubts(name, by_overlap=matched.role is not Role.OTHER) if rating else []
+    return today, rating, found + (rating.doubts(name, by_overlap=matched.role is not Role.OTHER) if rating else [])
+
+
+def _midline_mm(aligned: Aligned) -> float:
+    """Return where the middle of the planned body lies from side to side, in the scan."""
+    return float(transform_points(np.linalg.inv(aligned.match.matrix), aligned.plan.preprocessed.grid.centre_mm)[0])
 
 
 def _network_input(segmenter: Segmenter, cbct: CtSeries, synthetic: Synthetic | None) -> Volume:

@@ -75,6 +75,12 @@ def role_of(name: str, kind: str) -> Role:
     return Role.TARGET if kind in ("GTV", "CTV") else Role.OTHER
 
 
+def is_gross_tumour(name: str, kind: str) -> bool:
+    """Tell whether a target is what can be seen of a tumour. A CTV or ITV does not shrink with it."""
+    folded = name.casefold()
+    return not re.search("ctv|itv|igtv|bed", folded) and (kind == "GTV" or "gtv" in folded or "tumo" in folded)
+
+
 def short_name(name: str, length: int = LONGEST_NAME) -> str:
     """Cut a name to a length. If that would lose its side, the side is kept as `_L` or `_R`."""
     short = name[:length].strip()

@@ -1,4 +1,4 @@
-"""This synthetic CT is the deformed planning CT, with the day's gas, outline and couch from the CBCT."""
+"""This synthetic CT is the deformed planning CT, with the day's gas, lungs, outline and couch from the CBCT."""
 
 from dataclasses import dataclass
 
@@ -11,13 +11,14 @@ from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import AIR_HU, Grid, Volume, transform_points
 from interfraction.imaging.resample import blur, dilate, resample, tensor
 from interfraction.registration.preprocessing import PreprocessedCbct, PreprocessedImage
+from interfraction.synthesis.lung_changes import LungChanges, find_lung_changes
 
 BEYOND_SCAN_MM = 30.0  # planning CT added at both ends, for scatter in a dose calculation
 RIM_MM = 4.0  # the CBCT is unreliable this close to the edge of its field
 LARGEST_OUTLINE_CHANGE_MM = 20.0  # beyond what the registration has already followed
 # Scatter lightens gas in a CBCT and darkens the tissue around it, so both ends are pulled in.
 CBCT_GAS_HU, CBCT_TISSUE_HU = -700.0, -300.0
-FAT_HU, MUSCLE_HU = -110.0, 50.0
+FAT_HU, MUSCLE_HU, BONE_HU = -110.0, 50.0, 200.0
 HAZE_HU = -750.0  # scatter and streaks in the air around a patient stay below this
 
 
@@ -30,6 +31,7 @@ class DayChanges:
     reliable: Tensor  # where the CBCT is used: inside its field of view, and outside the lungs
     outline_change: Tensor  # 1 where the body has been gained, -1 where it has been lost
     body: Tensor
+    lungs: LungChanges | None
     grid: Grid
 
 
@@ -50,7 +52,9 @@ def find_changes(
     near = dilate(planned_body, grid, (LARGEST_OUTLINE_CHANGE_MM,) * 2 + (0,))
     reliable, is_tissue = seen & ~lungs, today_hu > (CBCT_TISSUE_HU + CBCT_GAS_HU) / 2
     body = body_of(torch.where(reliable, is_tissue & near, planned_body), grid)
-    return DayChanges(planned_hu, today_hu, reliable, blur(body.float() - planned_body.float(), grid, 2), body, grid)
+    in_lungs = find_lung_changes(planned_hu, today_hu, lungs, seen & body, grid)
+    outline_change = blur(body.float() - planned_body.float(), grid, 2)
+    return DayChanges(planned_hu, today_hu, reliable, outline_change, body, in_lungs, grid)
 
 
 def _replacement(changes: DayChanges, outside: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,6 +66,9 @@ def _replacement(changes: DayChanges, outside: Tensor) -> tuple[Tensor, Tensor]:
     share = (2 * blur(dilate(differs, grid, 2).float(), grid, 1.5)).clamp(max=1) * changes.reliable
     tissue_hu = torch.where(planned_hu > FAT_HU, planned_hu, today_hu.clamp(FAT_HU, MUSCLE_HU))
     hu = torch.lerp(tissue_hu, torch.full_like(gas, AIR_HU), torch.where(outside, 1, gas))
+    if lungs := changes.lungs:
+        changed = dilate(lungs.denser | lungs.lighter, grid, 2) & (planned_hu < BONE_HU) & ~outside
+        share, hu = share.masked_fill(changed, 1), torch.where(changed, lungs.today_hu.clamp(max=MUSCLE_HU), hu)
     return torch.where(outside, 1, share), hu
 
 
