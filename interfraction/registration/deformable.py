@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from interfraction.imaging.deformation import Deformation
-from interfraction.imaging.grid import Array
+from interfraction.imaging.grid import Array, Grid
 from interfraction.imaging.resample import blur, dilate, erode, resample
-from interfraction.registration.features import Features, breathing_air, lasting_anatomy, smoothed
+from interfraction.registration.features import Features, as_thick_as, breathing_air, lasting_anatomy, smoothed
 from interfraction.registration.optimiser import optimise
 from interfraction.registration.planned import PlanningImages
 from interfraction.registration.preprocessing import PreprocessedCbct
@@ -36,7 +36,8 @@ class Registration:
         lungs |= breathing_air(cbct, lungs, parameters)
         seen, near = erode(cbct.depth_mm > 0, grid, margin_mm), dilate(cbct.body, grid, margin_mm)
         known = seen | (~cbct.body & (placed[0] < 0.5))  # what lies beyond both outlines is air, imaged or not
-        self._images = torch.cat([lasting_anatomy(cbct, lungs, planned.gut_hu, parameters) * known, known[None]])
+        images = torch.cat([lasting_anatomy(cbct, lungs, planned.gut_hu, parameters) * known, known[None]])
+        self._images = as_thick_as(images, grid, grid.spacing_mm[2], planned.ct.grid.spacing_mm[2])
         soft = erode(cbct.body, grid, (margin_mm, margin_mm, 0)) & ~lungs
         gas = soft & (cbct.hu < parameters.gas_hu)
         self._regions = torch.stack([seen, near, soft, gas]).float()
@@ -90,12 +91,16 @@ class Registration:
 
     def preference(self, first: Deformation, second: Deformation, reach_mm: float) -> Tensor:
         """Return how much to take of the second of two rough answers at each control point, from 0 to 1."""
+        mismatches, grid = self.mismatches([first, second], reach_mm)
+        return blur((mismatches[1] < mismatches[0]).float(), grid, reach_mm)
+
+    def mismatches(self, answers: list[Deformation], reach_mm: float) -> tuple[Tensor, Grid]:
+        """Return one less the local correlation of the edges for each rough answer, and the grid of these maps."""
         comparison = self.comparison(self.coarse_mm[-1])
         level = comparison.level
-        maps = torch.stack([comparison.agreement(level.field_of(answer)) for answer in (first, second)])
+        maps = torch.stack([comparison.agreement(level.field_of(answer)) for answer in answers])
         common, energy = (blur(maps, level.control, reach_mm) + 1e-3).unbind(1)
-        is_better = (common / energy).diff(dim=0)[0] > 0
-        return blur(is_better.float(), level.control, reach_mm)
+        return 1 - common / energy, level.control
 
     def comparison(self, voxel_mm: float) -> Comparison:
         """Return the comparison of the two scans at a level."""
@@ -106,7 +111,9 @@ class Registration:
             near, soft, gas = regions[1:] * regions[0].square()
             # Only what was imaged is blurred, or the end of the field of view would pass for the skin.
             sums, _ = smoothed(self._images, grid, voxel_mm, parameters, level.grid)
-            scan, plan = sums[:2] / (sums[2] + 1e-6), self.planned.pyramid[voxel_mm]
+            images, source = self.planned.pyramid[voxel_mm]
+            images = as_thick_as(images, source, self.planned.ct.grid.spacing_mm[2], grid.spacing_mm[2])
+            scan, plan = sums[:2] / (sums[2] + 1e-6), (images, source)
             # Filled in, the gas of a bowel would pass for the bladder beside it.
             off_gas = [
                 shape_term(level, tissue.occupancy, tissue.grid, 0 * gas, gas * parameters.airless_weight)

@@ -10,7 +10,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from interfraction.imaging.grid import AIR_HU, Grid
-from interfraction.imaging.resample import blur_onto, broad_blur, dilate, erode
+from interfraction.imaging.resample import blur, blur_onto, broad_blur, dilate, erode
 from interfraction.registration.parameters import Parameters
 from interfraction.registration.preprocessing import PREPROCESSED_MM, PreprocessedImage
 
@@ -35,6 +35,14 @@ def lasting_anatomy(image: PreprocessedImage, lungs: Tensor, gut_hu: float, para
     gas = dilate(inner & (hu < parameters.gas_hu), grid, PREPROCESSED_MM) & inner  # with its blurred rim
     hu = hu.clamp(min=AIR_HU).masked_fill_(gas, gut_hu).masked_fill_(~dilate(body, grid, in_plane_mm), AIR_HU)
     return torch.stack([hu, hu.clamp(parameters.fat_hu, parameters.muscle_hu)])
+
+
+def as_thick_as(images: Tensor, grid: Grid, own_mm: float, other_mm: float) -> Tensor:
+    """Blur images along the patient to match a scan with thicker slices, beside which organs would seem shorter."""
+    if other_mm <= own_mm + 0.01:
+        return images
+    # The variance is a sixth of the squared spacing from interpolation, and up to a twelfth more from the slice itself.
+    return blur(images, grid, (0, 0, ((other_mm**2 - own_mm**2) / 5) ** 0.5))
 
 
 def smoothed(

@@ -21,6 +21,7 @@ class Uncertainty:
     """This is the expected error of a deformation, as a map on a grid in the scan."""
 
     error_mm: Tensor
+    unexplained_mm: Tensor  # its part that comes from images which differ, or which show nothing
     compared: Tensor  # a mask of where both scans show the patient
     lungs: Tensor
     grid: Grid
@@ -50,12 +51,18 @@ def uncertainty_of(registration: Registration, deformation: Deformation) -> Unce
     mismatch, structure = blur(sums[:2], grid, 1.6 * level.voxel_mm)
     least_structure = parameters.least_mismatch * (parameters.error_scale / parameters.coarsest_mm) ** 2
     variance = (mismatch + parameters.least_mismatch) / (structure.clamp_(min=0) + least_structure)
-    for answer in registration.answers:
+    unexplained_mm = parameters.error_scale * variance.sqrt()
+    # A run that fits the images far worse than another has merely gone astray, and casts no doubt.
+    mismatches = resample(*registration.mismatches(registration.answers, parameters.reach_mm / 2), grid)
+    mismatches += parameters.least_mismatch
+    for answer, credit in zip(registration.answers, (mismatches.amin(0) / mismatches) ** 4, strict=True):
         apart_mm = level.field_of(answer) - field_mm
-        variance += dot(apart_mm, apart_mm) / len(registration.answers)
+        variance += dot(apart_mm, apart_mm) * credit / len(registration.answers)
     strain = differences(field_mm).flatten(0, 1) / (2 * level.control_mm)
     variance += dot(strain, strain) * level.voxel_mm**2
     error_mm = (parameters.error_scale * variance.sqrt()).clamp_(max=parameters.reach_mm)
     (*_, lungs), source = registration.planned.regions
     body = resample(registration.cbct.body.float(), registration.cbct.grid, grid) > 0
-    return Uncertainty(error_mm, body & (sums[2] > 0.9), deformation.warp(lungs, source, grid, 0) > 0.5, grid)
+    return Uncertainty(
+        error_mm, unexplained_mm, body & (sums[2] > 0.9), deformation.warp(lungs, source, grid, 0) > 0.5, grid
+    )

@@ -37,10 +37,12 @@ def rate(contour: Structure, shape: Shape, deformation: Deformation, uncertainty
     points_mm = points_mm[sample_at(uncertainty.compared.float(), uncertainty.grid, points_mm, 0).cpu().numpy() > 0.5]
     if not len(points_mm):
         return None
-    error_mm = sample_at(uncertainty.error_mm, uncertainty.grid, points_mm)
+    error_mm, unexplained_mm = (
+        sample_at(values, uncertainty.grid, points_mm) for values in (uncertainty.error_mm, uncertainty.unexplained_mm)
+    )
     moved_mm = sample_at(deformation.field_mm, deformation.grid, points_mm).norm(dim=0)
     # On average, half of an error in a random direction lies across the surface. That sweeps out the wrong volume,
     # half of it beyond the organ.
     wrong = float(error_mm.mean()) / 2 * shape.area_cm2 / (10 * shape.volume_cc)
-    is_supported = bool(error_mm.median() <= moved_mm.median().clamp(min=TOLERANCE_MM))
+    is_supported = bool(unexplained_mm.median() <= moved_mm.median().clamp(min=TOLERANCE_MM))
     return Rating(float(error_mm.mean()), max(1 - wrong / 2, 0) / (1 + wrong / 2), is_supported)

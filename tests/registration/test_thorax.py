@@ -37,9 +37,14 @@ def chest(breath_mm=0, lung_hu=-800, vessels=True):
     return ndimage.gaussian_filter(np.where(LUNG < 1, lung_hu + 600 * branches, hu), 0.6)
 
 
-def registered(today, planned, device=CPU):
-    ct = PreprocessedImage.of_planning_ct(Volume(planned.astype(np.int16), GRID), device)
-    cbct = with_plan_as_guide(PreprocessedCbct.of(Volume(today.astype(np.int16), GRID), device), ct, np.eye(4))
+def sliced(hu, thickness_mm):
+    grid = GRID.with_spacing((2, 2, thickness_mm))
+    return Volume(resample(torch.tensor(hu).float(), GRID, grid).short().numpy(), grid)
+
+
+def registered(today, planned, device=CPU, slices_mm=(2, 2)):
+    ct = PreprocessedImage.of_planning_ct(sliced(planned, slices_mm[1]), device)
+    cbct = with_plan_as_guide(PreprocessedCbct.of(sliced(today, slices_mm[0]), device), ct, np.eye(4))
     start = Deformation.none(np.eye(4), cbct.grid.with_spacing(4), device)
     registration = Registration(cbct, PlanningImages(ct, [], 1.0), start)
     deformation = registration.finish(registration.rough(np.eye(4)))
@@ -73,6 +78,14 @@ def test_the_lungs_slide_past_ribs_that_stay_and_nothing_folds(device):
 def test_a_scanner_that_reads_low_and_unevenly_gives_the_same_field():
     field_mm = registered((chest(BREATH_MM) + 1000) * (0.7 + 0.1 * X / 120) - 1000, chest())[0]
     assert np.linalg.norm((field_mm - breathing()[0])[:, CORE], axis=0).mean() < 0.3
+
+
+@pytest.mark.parametrize("slices_mm", [(2, 5), (5, 2)])
+def test_thicker_slices_in_either_scan_do_not_lengthen_an_organ(slices_mm):
+    hu = np.where(np.sqrt((X - 52) ** 2 + Y**2 + Z**2) < 20, 30, chest(vessels=False))
+    along_mm = registered(hu, hu, slices_mm=slices_mm)[0][2]
+    top, bottom = (along_mm[(np.hypot(X - 52, Y) < 8) & (abs(Z - end) < 2)].mean() for end in (20, -20))
+    assert abs(top - bottom) < 1
 
 
 def test_lungs_as_light_as_air_are_not_filled_like_bowel_gas():
