@@ -13,7 +13,7 @@ from interfraction.registration.features import Features, as_thick_as, breathing
 from interfraction.registration.optimiser import optimise
 from interfraction.registration.planned import PlanningImages
 from interfraction.registration.preprocessing import PreprocessedCbct
-from interfraction.registration.terms import Comparison, Level, Term, shape_term
+from interfraction.registration.terms import Comparison, Level, Term, anchor_term, shape_term
 
 FINE_LEVELS = 2  # which follow the choice between the starts
 Interrupt = Callable[[], object]  # called between levels; it raises if the work is no longer wanted
@@ -47,7 +47,7 @@ class Registration:
         """Run the coarse levels from the bone, and again from the treatment match with more heed of soft tissue."""
         on_bone, on_match = self.start, replace(self.start, rigid=match).rebased(self.start.rigid)
         for voxel_mm in self.coarse_mm:
-            on_bone = self.fit(on_bone, voxel_mm)
+            on_bone = self.fit(on_bone, voxel_mm, self._bone_held)
         for voxel_mm in self.coarse_mm[1:]:  # the coarsest level would forget the start
             on_match = self.fit(on_match, voxel_mm, soft_weight=self.parameters.match_soft_weight)
         self.answers += [on_bone, on_match]
@@ -123,6 +123,12 @@ class Registration:
             comparison = Comparison(level, Features(level.grid, soft, parameters), scan, plan, near, soft)
             self._comparisons[voxel_mm] = comparison, off_gas
         return self._comparisons[voxel_mm][0]
+
+    def _bone_held(self, level: Level) -> list[Term]:
+        """Dragged along by the viscera, the spine would settle one vertebra out, and the ribs one rib."""
+        parameters, cbct = self.parameters, self.cbct
+        bone = resample((cbct.hu > parameters.bone_hu) * self._regions[0], cbct.grid, level.control)
+        return [anchor_term(bone * (parameters.bone_anchor / level.voxel_mm**2))]
 
     def _extrapolated(self, deformation: Deformation) -> Deformation:
         """Where nothing was imaged, let the field fade into that of the imaged tissue nearby, and then to nothing."""

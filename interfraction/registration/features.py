@@ -13,6 +13,7 @@ from interfraction.imaging.grid import AIR_HU, Grid
 from interfraction.imaging.resample import blur, blur_onto, broad_blur, dilate, erode
 from interfraction.registration.parameters import Parameters
 from interfraction.registration.preprocessing import PREPROCESSED_MM, PreprocessedImage
+from interfraction.registration.shading import SOFT_TISSUE_HU
 
 EDGES, SOFT = slice(3), 3  # the channels of the features
 
@@ -34,7 +35,7 @@ def lasting_anatomy(image: PreprocessedImage, lungs: Tensor, gut_hu: float, para
     inner = erode(body, grid, in_plane_mm) & ~lungs
     gas = dilate(inner & (hu < parameters.gas_hu), grid, PREPROCESSED_MM) & inner  # with its blurred rim
     hu = hu.clamp(min=AIR_HU).masked_fill_(gas, gut_hu).masked_fill_(~dilate(body, grid, in_plane_mm), AIR_HU)
-    return torch.stack([hu, hu.clamp(parameters.fat_hu, parameters.muscle_hu)])
+    return torch.stack([hu, hu.clamp(SOFT_TISSUE_HU[0], parameters.muscle_hu)])
 
 
 def as_thick_as(images: Tensor, grid: Grid, own_mm: float, other_mm: float) -> Tensor:

@@ -17,8 +17,7 @@ class Parameters:
     blur_voxels: float = 0.4
     # The features.
     contrast_hu: float = 50.0  # weaker edges and textures fade, since they may be noise
-    fat_hu: float = -150.0  # the bottom of the soft-tissue window
-    muscle_hu: float = 40.0  # its top, above which contrast agent and bone do not show
+    muscle_hu: float = 40.0  # the top of the soft-tissue window, above which contrast agent and bone do not show
     soft_weight: float = 0.35  # of soft tissue against edges
     match_soft_weight: float = 0.8  # the same, in the run that starts from the treatment match
     gas_hu: float = -300.0
@@ -30,6 +29,7 @@ class Parameters:
     least_jacobian: float = 0.5  # below which it stiffens, so that it does not fold
     bone_hu: float = 200.0
     bone_stiffness: float = 5.0
+    bone_anchor: float = 0.3  # against the images, in the run that starts from the bone
     airless_weight: float = 1.0  # against the images, where an organ that holds no gas lies on some
     # The optimiser.
     steps_per_mm: float = 1.1  # of a level's voxels: coarse steps are cheap, and have far to go

@@ -122,6 +122,12 @@ class Comparison:
         )
 
 
+def anchor_term(weight: Tensor) -> Term:
+    """Return a term that holds the control points, by their `weight`, where the rigid alignment put them."""
+    hessian = torch.stack([weight * (i == j) for i, j in PAIRS])
+    return lambda field_mm: torch.cat([hessian, field_mm * weight])
+
+
 def shape_term(level: Level, occupancy: Tensor, source: Grid, wanted: Tensor, weight: Tensor) -> Term:
     """Return a term that pulls a planned structure to where it is `wanted`, which is blurred by half a voxel."""
     padded = source.with_spacing(level.voxel_mm / 2)

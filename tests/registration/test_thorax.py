@@ -75,6 +75,11 @@ def test_the_lungs_slide_past_ribs_that_stay_and_nothing_folds(device):
     assert uncertainty.findings() == []
 
 
+def test_a_deep_breath_does_not_drag_the_ribs_one_rib_along():
+    field_mm = registered(chest(26), chest())[0]
+    assert np.linalg.norm(field_mm[:, RIBS], axis=0).mean() < 6
+
+
 def test_a_scanner_that_reads_low_and_unevenly_gives_the_same_field():
     field_mm = registered((chest(BREATH_MM) + 1000) * (0.7 + 0.1 * X / 120) - 1000, chest())[0]
     assert np.linalg.norm((field_mm - breathing()[0])[:, CORE], axis=0).mean() < 0.3
