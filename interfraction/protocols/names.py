@@ -48,7 +48,8 @@ def key_of(name: str, loosely: bool = False) -> str:
 
 def readings(name: str) -> list[str]:
     """Return the keys of the whole organs that a name may stand for, the most literal first."""
-    if "~" in name or _NOT_FOR_EVALUATION.match(name):  # TG-263 marks a partial organ with a tilde
+    # TG-263 marks a partial organ with a tilde, and we mark each of two ROIs that share a name with its number.
+    if re.search(r"~|#\d+$", name) or _NOT_FOR_EVALUATION.match(name):
         return []
     keys = [key_of(name), loose := key_of(name, loosely=True)]
     before, after = (pattern.fullmatch(loose) for pattern in _JOINED_SIDE)

@@ -20,6 +20,7 @@ ORGANS = {
 NO_ORGAN = (
     "Bladder_Wall|Gall Bladder|Rectum~|Kidney~_L|_Bladder|zBladder|Rectum+1|Rectum -|Rectum_opt|Bladder-CTV|Liver-GTV"
     "|SpinalCord_05|Cord 5|Cord+2mm|Kidneys|Kidney|Niere|Bowel_Bag|Spinal Canal|VocalCord_L|Prost_L|Bladder~2"
+    "|Bladder #1"
 )
 ROLES = {
     "target": "CTV High Dose|GTV_dose_painting|HR-CTV|HRCTV|Prostate_CTV|Panc GTV|pCTV|1CTV|iGTV|ITV_4D|ctvn|CTV-Rectum"
