@@ -125,14 +125,14 @@ def test_compare_and_dvh_name_each_odd_roi_and_measure_the_rest(tmp_path):
 def test_a_plan_with_odd_rois_is_contoured_by_every_route(tmp_path):
     ct = ct_series()
     couch = [circle(0, 100, z, 8) for z in np.arange(-88.5, 90, 3)]
-    odd = {"GTV_MR": cylinder([1.5]), "Empty_MR": [], "GTV_tilted": TILTED, "Table": couch}
+    odd = {"GTV_MR": cylinder([1.5]), "Empty_MR": [], "GTV_tilted": TILTED, "Liege": couch}
     odd["GTV_far"] = sphere_contours((0, 0, 65), 12, np.arange(55.5, 75, 3))
-    rs = in_another_frame(rtstruct(ct, odd | organ_contours(HEIGHTS), {"Table": ""}), 0, 1)
+    rs = in_another_frame(rtstruct(ct, odd | organ_contours(HEIGHTS), {"Liege": ""}), 0, 1)
     outcome = through_every_route(Case(ct, rs), tmp_path)
-    assert outcome.volumes_cc.pop("Table")
+    assert outcome.volumes_cc.pop("Liege")
     assert outcome.volumes_cc == pytest.approx(VOLUMES_CC, rel=0.05)
     named = {row["message"].split("'")[1]: row["severity"] for row in outcome.report["findings"]}
-    assert named == dict.fromkeys(odd, "warning") | {"Table": "note", "Empty_MR": "note"}
+    assert named == dict.fromkeys(odd, "warning") | {"Liege": "note", "Empty_MR": "note"}
 
 
 def test_of_two_rois_with_an_organs_name_only_a_person_picks_one():
@@ -151,9 +151,9 @@ def test_of_two_rois_with_an_organs_name_only_a_person_picks_one():
     [
         ({"Bladder": cylinder(range(0, 45, 3))}, False, True),
         ({"Unknown": cylinder(range(0, 45, 3))}, False, True),
-        ({"Table": cylinder(range(-45, 45, 3)), "Body": cylinder(range(-30, 45, 3))}, False, True),
+        ({"Liege": cylinder(range(-45, 45, 3)), "Body": cylinder(range(-30, 45, 3))}, False, True),
         ({"Bladder": cylinder(range(0, 45, 3)), "Rectum": cylinder(range(0, 45, 3), 30)}, True, True),
-        ({"Table": cylinder(range(-45, 45, 3))}, False, False),
+        ({"Liege": cylinder(range(-45, 45, 3))}, False, False),
         ({"Bladder": cylinder(range(0, 45, 3))}, True, False),
     ],
 )

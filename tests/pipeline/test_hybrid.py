@@ -66,12 +66,12 @@ def test_contrast_given_for_planning_reaches_neither_the_contour_nor_the_synthet
     assert synthetic_hu(tmp_path, (0, 0, 0)) == pytest.approx(10, abs=10)
 
 
-def test_a_prior_that_the_images_contradict_is_dropped_and_lowers_the_confidence(tmp_path):
+def test_a_prior_that_the_images_contradict_is_dropped_and_casts_no_doubt(tmp_path):
     plan = plan_of("P", 25)
     cbct = day_of(plan[0], 27)[0]
-    (right, unflagged), (wrong, _) = (run(tmp_path, plan, cbct, Engine(priors=(Ball(radius),))) for radius in (27, 12))
+    (right, _), (wrong, unflagged) = (run(tmp_path, plan, cbct, Engine(priors=(Ball(radius),))) for radius in (27, 12))
     assert (wrong["Bladder"]["volume_cc"], unflagged) == (pytest.approx(cc(27), rel=0.06), [])
-    assert wrong["Bladder"]["confidence"] < right["Bladder"]["confidence"]
+    assert wrong["Bladder"]["confidence"] == pytest.approx(right["Bladder"]["confidence"], abs=0.01)
 
 
 def test_a_patient_specific_model_and_the_sites_guide_the_registration_together(tmp_path):

@@ -54,6 +54,7 @@ def test_both_real_pancreas_days_beat_the_treatment_match_and_get_a_whole_synthe
     assert found["deepest dent in the outline (mm)"] < 10
 
 
+@pytest.mark.slow
 def test_real_breathing_is_followed_to_its_landmarks_with_no_fold_and_no_doubt(reference, tmp_path):
     report = contoured(day := reference("breath-a/fx1"), tmp_path)
     assert (
@@ -63,6 +64,7 @@ def test_real_breathing_is_followed_to_its_landmarks_with_no_fold_and_no_doubt(r
     assert "uncertain_deformation" not in [finding["code"] for finding in report["findings"]]
 
 
+@pytest.mark.slow
 def test_a_ct_against_itself_does_not_move(reference):
     folder = Folder.read(reference("pelvis-a/plan"))
     plan = prepare_plan(folder.series(), folder.rtstruct(), load_protocols().values(), torch.device("cpu"))
