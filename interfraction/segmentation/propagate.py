@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -83,7 +84,16 @@ def propagate(
     truncated = bool((occupancy * (depth_mm < 0)).sum() > TRUNCATED_SHARE * occupancy.sum())
     if clip:
         occupancy = torch.minimum(occupancy, (level + depth_mm / pixel_mm).clamp(min=0))
-    return Propagated(trace(Volume(occupancy.cpu().numpy(), grid), shape.structure, planes_mm, level), truncated)
+    traced = trace(Volume(occupancy.cpu().numpy(), grid), shape.structure, planes_mm, level)
+    return Propagated(_without_specks(traced, pixel_mm), truncated)
+
+
+def _without_specks(structure: Structure, pixel_mm: float) -> Structure:
+    """Drop loops smaller than a pixel from planes with a large one. They arise where a slice grazes the surface."""
+    spans = [(round(loop[0, 2], 2), float(np.ptp(loop, axis=0).max())) for loop in structure.contours]
+    crowded = {height for height, span_mm in spans if span_mm > 5 * pixel_mm}
+    is_kept = [span_mm > 0.75 * pixel_mm or height not in crowded for height, span_mm in spans]
+    return replace(structure, contours=tuple(compress(structure.contours, is_kept)))
 
 
 def _pixel_mm(span_mm: float, image: Grid) -> float:
