@@ -26,7 +26,7 @@ def test_a_site_of_the_clinic_keeps_the_name_that_its_courses_know(tmp_path):
 @pytest.mark.parametrize(
     ("files", "complaint"),
     [
-        ({"pelvis.toml": PELVIS.encode("cp1252")}, "pelvis.toml is not UTF-8 text; save it as UTF-8"),
+        ({"pelvis.toml": PELVIS.encode("cp1252", "ignore")}, "pelvis.toml is not UTF-8 text; save it as UTF-8"),
         ({"pelvis.toml": PELVIS.encode("utf-16")}, "pelvis.toml is not UTF-8 text; save it as UTF-8"),
         ({"pelvis.toml": b"\nlabel = Prostate"}, "pelvis.toml is not valid TOML: .*line 2"),
         ({"pelvis.toml.txt": PELVIS.encode()}, "rename it pelvis.toml"),
