@@ -14,7 +14,7 @@ from torch import Tensor
 
 from interfraction.imaging.deformation import Deformation
 from interfraction.imaging.grid import Grid
-from interfraction.imaging.resample import blur, resample
+from interfraction.imaging.resample import blur, dilate, resample
 from interfraction.registration.deformable import Registration, Terms
 from interfraction.registration.terms import Level, Term, shape_term
 
@@ -67,7 +67,11 @@ def finish_guided(
     is_solid = rough.warp(*registration.planned.log_stiffness, grid) > math.log(SOLID_STIFFNESS)
     share = resample(accepted / anywhere * (1 - blur(is_solid.float(), grid, REACH_MM / 2)), grid, rough.grid, 0)
     blended = replace(rough, field_mm=rough.field_mm.lerp(guided.field_mm, share))
-    return registration.finish(blended, terms(firm), beyond_rough(blended)), firm
+    finished = registration.finish(blended, terms(firm), beyond_rough(blended))
+    if firm:  # the fine levels would let such a guide drag a target that lies beside its organ
+        solid = resample(blur(dilate(is_solid, grid, REACH_MM / 2).float(), grid, REACH_MM / 3), grid, finished.grid, 0)
+        finished = replace(finished, field_mm=finished.field_mm.lerp(registration.finish(rough).field_mm, solid))
+    return finished, firm
 
 
 def _term(guide: Guide, weight: Tensor, grid: Grid, level: Level) -> Term:

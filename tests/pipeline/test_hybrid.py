@@ -56,6 +56,7 @@ def test_a_sites_model_guides_a_bladder_that_registration_loses_and_the_syntheti
     organs, _ = run(tmp_path, plan, cbct, Engine(priors=(VettedBall(28),)))
     assert organs["Bladder"]["volume_cc"] == pytest.approx(cc(28), rel=0.15)
     assert organs["Prostate"]["volume_cc"] == pytest.approx(VOLUMES_CC["Prostate"], rel=0.08)
+    assert organs["Prostate"]["change_from_plan"]["dice"] > 0.985
     assert synthetic_hu(tmp_path, (0, -22, 0)) == pytest.approx(10, abs=25)
 
 
